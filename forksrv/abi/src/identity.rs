@@ -1,0 +1,1 @@
+//! The user and group ids that a target believes it has.

@@ -1,0 +1,75 @@
+//! What to run, and how.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+/// The longest input that a target can be given.
+pub const MAX_INPUT_LEN: usize = 64 << 20;
+
+/// The program under test and the world that it runs in.
+#[derive(Clone, Debug, Default)]
+pub struct Target {
+    /// The executable as the user typed it: a path, or a name to look up in `PATH`.
+    pub program: OsString,
+    /// Its arguments. `@@`, even inside one, stands for the input file.
+    pub args: Vec<OsString>,
+    /// Variables added to its environment.
+    pub env: Vec<(OsString, OsString)>,
+    /// A fixed path for the input file. With neither this nor `@@`, the input is stdin.
+    pub input_path: Option<PathBuf>,
+    /// The input file's extension, without the dot.
+    pub extension: Option<OsString>,
+    /// The limit on its address space, in bytes.
+    pub memory_limit: Option<u64>,
+    /// Lets it reach the host's files, processes and network.
+    pub no_sandbox: bool,
+}
+
+/// Where coverage comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tracer {
+    /// Intel PT hardware.
+    Pt,
+    /// The translator, counting edges.
+    Soft,
+    /// The translator, feeding PT packets to the ring and the decoder. A test instrument.
+    PtEmulated,
+    /// Original code as under PT, with no coverage.
+    None,
+}
+
+/// How the target gets back to the snapshot point.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reset {
+    /// Restore in place.
+    Snapshot,
+    /// A new child for each run.
+    Fork,
+}
+
+/// What becomes of the target's stdout and stderr.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Output {
+    /// Both are `/dev/null`.
+    #[default]
+    Discard,
+    /// Both are kept until the next run.
+    Capture,
+}
+
+/// The settings of an [`Executor`](crate::Executor).
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    /// The program under test.
+    pub target: Target,
+    /// `None` takes PT where it works, else the software tracer.
+    pub tracer: Option<Tracer>,
+    /// `None` restores in place for as long as that pays.
+    pub reset: Option<Reset>,
+    /// File names of the modules to cover. Empty means all but the language runtime.
+    pub cover: Vec<String>,
+    /// What becomes of the target's output.
+    pub output: Output,
+    /// The core that the calling thread and the target are pinned to; `None` is the current one.
+    pub cpu: Option<usize>,
+}

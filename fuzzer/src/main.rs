@@ -1,0 +1,3 @@
+//! The `ptfuzz` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Intel PT bytes and code in, edge counts out.

@@ -1,0 +1,1 @@
+//! Translates x86-64 code into x86-64 code that records its edges.
