@@ -1,0 +1,39 @@
+//! The command line: fuzzing by default, and a subcommand for each tool.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::commands;
+
+/// A coverage-guided fuzzer for x86-64 Linux binaries that need no rebuild.
+#[derive(Parser)]
+#[command(
+    name = "ptfuzz",
+    version,
+    arg_required_else_help = true,
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    tool: Option<Tool>,
+    #[command(flatten)]
+    fuzz: commands::fuzz::Args,
+}
+
+#[derive(Subcommand)]
+enum Tool {
+    /// Print the coverage of one input, or of each file in a folder
+    Showmap(commands::showmap::Args),
+}
+
+impl Cli {
+    /// Does what the command line asks.
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self.tool {
+            None => commands::fuzz::run(self.fuzz),
+            Some(Tool::Showmap(args)) => commands::showmap::run(args),
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! One file for each command, with its clap `Args` and its `run`.
+
+pub mod fuzz;
+pub mod showmap;
