@@ -2,4 +2,5 @@
 #![no_std]
 
 pub mod identity;
+pub mod memory;
 pub mod steady;
