@@ -1,0 +1,1 @@
+"""The benchmark of ptfuzz beside AFL++. `scripts/bench` is its entry point."""

@@ -1,0 +1,128 @@
+"""Times ptfuzz on Debian's own binaries beside AFL++ on instrumented builds of the same versions."""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from . import report, seeds
+from .instrument import instrumented
+from .programs import BENCH_SET, Program
+from .shell import CHECKOUT, BenchError, install_packages, note, output_of
+from .trials import Campaign, Entrant, Replay, Track, fixed_corpus
+
+BALLAST = "ballast"
+BALLAST_MEGABYTES = (0, 64)
+
+
+def parse_arguments() -> argparse.Namespace:
+    """The command line."""
+    names = [*(program.name for program in BENCH_SET), BALLAST]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    add = parser.add_argument
+    add("--programs", nargs="+", choices=names, default=names, help="what to run (default: all)")
+    add("--seconds", type=int, default=60, help="length of each campaign (default: %(default)s)")
+    add("--only", choices=["ptfuzz", "afl"], help="leave the other fuzzer out")
+    add("--no-corpus", action="store_true", help="leave out the timing of a fixed corpus")
+    add("--core", type=int, default=max(os.sched_getaffinity(0)), help="(default: %(default)s)")
+    add("--ptfuzz", type=Path, metavar="FILE", help="the executable to time (default: a release build)")
+    add("--work", type=Path, default=cache / "ptfuzz-bench", help="builds and results (default: %(default)s)")
+    add("--seeds-only", action="store_true", help="write WORK/seeds and stop")
+    options = parser.parse_args()
+    if options.seconds < 1:
+        parser.error("--seconds must be at least 1")
+    if options.core not in os.sched_getaffinity(0):
+        parser.error(f"--core must be one of {sorted(os.sched_getaffinity(0))}")
+    return options
+
+
+def release_build() -> Path:
+    """Builds ptfuzz."""
+    subprocess.run([CHECKOUT / "scripts/build"], stdout=sys.stderr, check=True)
+    return CHECKOUT / "target/release/ptfuzz"
+
+
+def our_entrant(ptfuzz: Path, target: list[str], name: str = report.OURS) -> Entrant:
+    """ptfuzz with its default settings."""
+    return Entrant(name, [str(ptfuzz)], [str(ptfuzz), "showmap"], target)
+
+
+def entrants_for(program: Program, ptfuzz: Path | None, with_afl: bool, work: Path) -> list[Entrant]:
+    """Those who run `program`, ptfuzz first."""
+    untouched = [f"/usr/bin/{program.name}", *program.arguments]
+    entrants = [our_entrant(ptfuzz, untouched)] if ptfuzz else []
+    if with_afl:
+        rebuilt = [str(instrumented(program, work)), *program.arguments]
+        entrants.append(Entrant("afl-source", ["afl-fuzz"], ["afl-showmap"], rebuilt))
+        if "AFL_PATH" in os.environ and Path(os.environ["AFL_PATH"], "afl-qemu-trace").exists():
+            entrants.append(Entrant("afl-qemu", ["afl-fuzz", "-Q"], ["afl-showmap", "-Q"], untouched))
+    return entrants
+
+
+def compare(lineup: dict[str, list[Entrant]], options: argparse.Namespace) -> None:
+    """Runs the bench set and prints its tables."""
+    campaigns: dict[str, dict[str, Campaign]] = {}
+    replays: dict[str, dict[str, Replay]] = {}
+    for program, entrants in lineup.items():
+        track = Track(options.core, options.seconds, options.work / "results" / program)
+        seed_folder = seeds.write(program, options.work)
+        row = campaigns[program] = {each.name: track.campaign(each, seed_folder) for each in entrants}
+        if not options.no_corpus:
+            corpus = fixed_corpus([campaign.queue for campaign in row.values()])
+            replays[program] = {
+                each.name: track.replay(each, corpus, row[each.name].rate) for each in entrants
+            }
+    report.print_comparison(f"Runs per CPU-second in {options.seconds} s", campaigns, as_time=False)
+    if replays:
+        report.print_comparison("CPU microseconds per file of one fixed corpus", replays, as_time=True)
+    report.print_health(campaigns)
+
+
+def weigh_ballast(ptfuzz: Path, options: argparse.Namespace) -> None:
+    """Fuzzes one program with and without much memory that its runs hardly write."""
+    track = Track(options.core, options.seconds, options.work / "results" / BALLAST)
+    seed_folder, binary = options.work / "seeds" / BALLAST, options.work / BALLAST
+    seed_folder.mkdir(parents=True, exist_ok=True)
+    (seed_folder / "text").write_text("some text")
+    campaigns = {}
+    for megabytes in BALLAST_MEGABYTES:
+        source = str(CHECKOUT / "targets/ballast.c")
+        output_of("cc", "-O2", "-s", f"-DMEGABYTES={megabytes}", source, "-o", str(binary))
+        entrant = our_entrant(ptfuzz, [str(binary), "@@"], f"{megabytes}MB")
+        campaigns[megabytes] = track.campaign(entrant, seed_folder)
+    report.print_ballast(campaigns)
+
+
+def run(options: argparse.Namespace) -> None:
+    """Prepares everything first, so that no build disturbs or interrupts the measurements."""
+    options.work = options.work.resolve()
+    programs = [program for program in BENCH_SET if program.name in options.programs]
+    if options.seeds_only:
+        for program in programs:
+            seeds.write(program.name, options.work)
+        return
+
+    with_afl = options.only != "ptfuzz"
+    install_packages(["gcc", "libc6-dev", *(program.package for program in programs), *["afl++"] * with_afl])
+    ptfuzz = None if options.only == "afl" else (options.ptfuzz or release_build()).resolve()
+    lineup = {program.name: entrants_for(program, ptfuzz, with_afl, options.work) for program in programs}
+
+    # The sampling happens in this process, which stays off the measured core if it can.
+    os.sched_setaffinity(0, os.sched_getaffinity(0) - {options.core} or {options.core})
+    if lineup:
+        compare(lineup, options)
+    if ptfuzz and BALLAST in options.programs:
+        weigh_ballast(ptfuzz, options)
+    note(f"\nQueues and logs are in {options.work / 'results'}")
+
+
+def main() -> None:
+    """Runs the benchmark, ending with a message rather than a traceback."""
+    try:
+        run(parse_arguments())
+    except (BenchError, OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"bench: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

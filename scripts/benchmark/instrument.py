@@ -1,0 +1,103 @@
+"""Builds the installed version of a program from Debian's source with afl-clang-fast."""
+
+import os
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+
+from .programs import Program, Source
+from .shell import BenchError, failure, install_packages, note, output_of
+
+# Makes the wrapper a plain compiler, for configure scripts that link no instrumented library.
+RECIPE_PRELUDE = 'uninstrumented() { AFL_NOOPT=1 "$@"; }\n'
+
+
+def instrumented(program: Program, work: Path) -> Path:
+    """The instrumented build of `program`, made now unless `work` has one of the installed version."""
+    versions = [installed_version(source) for source in program.sources]
+    prefix = work / "instrumented" / program.name
+    binary, stamp = prefix / "bin" / program.name, prefix / "versions"
+    if binary.exists() and stamp.exists() and stamp.read_text().split() == versions:
+        return binary
+
+    needed = {package for source in program.sources for package in source.build_packages}
+    install_packages(["dpkg-dev", "make", *sorted(needed)])
+    shutil.rmtree(prefix, ignore_errors=True)
+    binary.parent.mkdir(parents=True)
+    for source, version in zip(program.sources, versions, strict=True):
+        note(f"Building {version} with afl-clang-fast")
+        tree = unpack(version, work)
+        build(source, tree, prefix)
+        shutil.rmtree(tree)
+    stamp.write_text("\n".join(versions))
+    return binary
+
+
+def installed_version(source: Source) -> str:
+    """`NAME=VERSION` of the source package that the installed binary came from."""
+    pattern = source.installed_file
+    if Path(pattern).is_absolute():
+        pattern = str(Path(pattern).resolve())
+    owner = output_of("dpkg-query", "-S", pattern).partition(": ")[0]
+    return output_of("dpkg-query", "-W", "-f", "${source:Package}=${source:Version}", owner)
+
+
+@cache
+def private_apt(work: Path) -> tuple[str, ...]:
+    """An apt-get command that sees the source packages of the system's archives, leaving /etc/apt alone."""
+    folder = work / "apt"
+    (folder / "lists/partial").mkdir(parents=True, exist_ok=True)
+    (folder / "cache").mkdir(exist_ok=True)
+    line = "deb-src $(REPO_URI) $(RELEASE) $(COMPONENT)"
+    archives = {
+        entry
+        for origin in ("Debian", "Ubuntu")
+        for entry in output_of(
+            "apt-get", "indextargets", "--format", line, "Created-By: Packages", f"Origin: {origin}"
+        ).splitlines()
+    }
+    if not archives:
+        raise BenchError("apt knows no Debian or Ubuntu archive; run `apt-get update` as root first")
+    (folder / "sources.list").write_text("\n".join(sorted(archives)) + "\n")
+    command = (
+        "apt-get",
+        f"-oDir::Etc::SourceList={folder}/sources.list",
+        "-oDir::Etc::SourceParts=-",
+        f"-oDir::State::Lists={folder}/lists",
+        f"-oDir::Cache={folder}/cache",
+    )
+    output_of(*command, "update")
+    return command
+
+
+def unpack(version: str, work: Path) -> Path:
+    """Fetches the source package `NAME=VERSION` and returns its patched tree."""
+    name = version.partition("=")[0]
+    folder = work / "sources" / name
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    apt_get = private_apt(work)
+    try:
+        output_of(*apt_get, "source", "--only-source", version, cwd=folder)
+    except BenchError as error:
+        raise BenchError(f"{error}If the archive has dropped {version}, upgrade that package.") from error
+    return next(path for path in folder.iterdir() if path.is_dir())
+
+
+def build(source: Source, tree: Path, prefix: Path) -> None:
+    """Runs the recipe of `source` in `tree`."""
+    settings = {
+        "CC": "afl-clang-fast",
+        "CXX": "afl-clang-fast++",
+        "CFLAGS": "-O2",
+        "AFL_QUIET": "1",
+        "MAKEFLAGS": f"-j{len(os.sched_getaffinity(0))}",
+        "PREFIX": str(prefix),
+    }
+    log = tree.parent / "build.log"
+    with log.open("w") as sink:
+        command = ["sh", "-ec", RECIPE_PRELUDE + source.recipe]
+        status = subprocess.call(command, cwd=tree, env=os.environ | settings, stdout=sink, stderr=sink)
+    if status != 0:
+        raise failure(f"Building {tree.name}", log)

@@ -1,0 +1,94 @@
+"""Runs a command on one core and measures its whole process tree.
+
+`wait4` alone would miss processes that die with their pid namespace, so the tree is also sampled from
+/proc while it lives. What neither sees shows as a share of wall time well under 100%.
+"""
+
+import os
+import select
+import subprocess
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .shell import failure
+
+SAMPLE_SECONDS = 0.1
+SAMPLES_PER_MEMORY_READING = 10
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a process tree used."""
+
+    cpu_seconds: float
+    wall_seconds: float
+    memory: Sequence[int]
+    """Its proportional set size in bytes, about once a second."""
+
+    @property
+    def core_share(self) -> float:
+        """Near 1 when the core was ours alone and no process was missed."""
+        return self.cpu_seconds / self.wall_seconds
+
+
+def tree_ticks(root: int) -> dict[int, int]:
+    """For `root` and each descendant, its CPU time and that of the children it has reaped."""
+    children, ticks = defaultdict(list), {}
+    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
+        try:
+            # The name, in parentheses, may itself hold any character.
+            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        except OSError:
+            continue
+        if fields:
+            children[int(fields[1])].append(pid)
+            ticks[pid] = sum(map(int, fields[11:15]))
+    tree = [root]
+    for pid in tree:
+        tree.extend(children[pid])
+    return {pid: ticks.get(pid, 0) for pid in tree}
+
+
+def proportional_size(pid: int) -> int:
+    """The memory of `pid` with shared pages divided among their users; 0 if it has gone."""
+    try:
+        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    except OSError:
+        return 0
+    return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss:"))
+
+
+def measure(command: Sequence[str], core: int, env: Mapping[str, str], cwd: Path, log: Path) -> Usage:
+    """Runs `command` to its end, pinned to `core`, with its output in `log`."""
+    started = time.monotonic()
+    with log.open("w") as sink:
+        pinned = ["taskset", "-c", str(core), *command]
+        child = subprocess.Popen(pinned, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink)
+    exit_signal = os.pidfd_open(child.pid)
+    sampled, sampled_at, samples, memory = 0.0, started, 0, []
+    try:
+        while not select.select([exit_signal], [], [], SAMPLE_SECONDS)[0]:
+            now, tree = time.monotonic(), tree_ticks(child.pid)
+            seconds = sum(tree.values()) / TICKS_PER_SECOND
+            if seconds >= sampled:
+                sampled, sampled_at = seconds, now
+            samples += 1
+            if samples % SAMPLES_PER_MEMORY_READING == 0:
+                memory.append(sum(map(proportional_size, tree)))
+        ended = time.monotonic()
+        _, status, reaped = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+    finally:
+        os.close(exit_signal)
+        if child.returncode is None:
+            child.terminate()
+            child.wait()
+    if child.returncode != 0:
+        raise failure(f"`{' '.join(command)}`", log)
+    # The time after the last sample is charged in full, so that the figure errs against the fuzzer.
+    cpu_seconds = max(reaped.ru_utime + reaped.ru_stime, sampled + ended - sampled_at)
+    return Usage(cpu_seconds, ended - started, memory)

@@ -1,0 +1,129 @@
+"""The two measurements: a campaign, and one pass over a fixed corpus."""
+
+import math
+import os
+import random
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from .meter import Usage, measure
+from .shell import BenchError, note
+
+CORPUS_FILES_PER_QUEUE = 100
+CORPUS_SECONDS = 5
+CORPUS_MOST_LINKS = 300_000
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A fuzzer together with the build of the program that it runs."""
+
+    name: str
+    fuzz: Sequence[str]
+    showmap: Sequence[str]
+    target: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Campaign:
+    """The result of fuzzing for a fixed time."""
+
+    usage: Usage
+    stats: dict[str, str]
+    queue: Path
+
+    @property
+    def rate(self) -> float:
+        """Runs per CPU-second."""
+        return int(self.stats["execs_done"]) / self.usage.cpu_seconds
+
+
+@dataclass(frozen=True)
+class Replay:
+    """The result of collecting coverage for a fixed corpus."""
+
+    usage: Usage
+    runs: int
+
+    @property
+    def rate(self) -> float:
+        """Runs per CPU-second."""
+        return self.runs / self.usage.cpu_seconds
+
+
+@contextmanager
+def folder_in_memory() -> Iterator[Path]:
+    """A temporary folder that no disk slows down."""
+    with tempfile.TemporaryDirectory(prefix="ptfuzz-bench-", dir="/dev/shm") as folder:
+        yield Path(folder)
+
+
+@dataclass(frozen=True)
+class Track:
+    """The conditions that all entrants share."""
+
+    core: int
+    seconds: int
+    results: Path
+
+    def run(self, command: Sequence[str], scratch: Path, log: str) -> Usage:
+        """Measures `command` in an environment that is the same for all."""
+        inherited = ("PATH", "HOME", "XDG_CACHE_HOME", "AFL_PATH")
+        env = {name: os.environ[name] for name in inherited if name in os.environ} | {
+            "LC_ALL": "C",
+            "TMPDIR": str(scratch),
+            "AFL_TMPDIR": str(scratch),
+            "AFL_NO_UI": "1",
+            # The core is already chosen, and the host's settings stay as they are.
+            "AFL_NO_AFFINITY": "1",
+            "AFL_SKIP_CPUFREQ": "1",
+            "AFL_I_DONT_CARE_ABOUT_MISSING_CRASHES": "1",
+        }
+        self.results.mkdir(parents=True, exist_ok=True)
+        return measure(command, self.core, env, scratch, self.results / log)
+
+    def campaign(self, entrant: Entrant, seeds: Path) -> Campaign:
+        """Fuzzes from `seeds`, and keeps the output folder among the results."""
+        note(f"{self.results.name}: {entrant.name} fuzzes for {self.seconds} s")
+        kept = self.results / entrant.name
+        with folder_in_memory() as scratch:
+            options = ["-i", str(seeds), "-o", str(scratch / "out"), "-V", str(self.seconds)]
+            usage = self.run([*entrant.fuzz, *options, "--", *entrant.target], scratch, f"{entrant.name}.log")
+            shutil.rmtree(kept, ignore_errors=True)
+            shutil.copytree(scratch / "out/default", kept)
+        lines = (line.partition(":") for line in (kept / "fuzzer_stats").read_text().splitlines())
+        return Campaign(usage, {key.strip(): value.strip() for key, _, value in lines}, kept / "queue")
+
+    def replay(self, entrant: Entrant, corpus: Sequence[bytes], expected_rate: float) -> Replay:
+        """Runs `corpus` as many whole times as make start-up a small share."""
+        runs_wanted = min(expected_rate * CORPUS_SECONDS, CORPUS_MOST_LINKS)
+        rounds = math.ceil(runs_wanted / len(corpus))
+        note(f"{self.results.name}: {entrant.name} runs {len(corpus)} files {rounds} times")
+        with folder_in_memory() as scratch:
+            inputs, edges = scratch / "corpus", scratch / "edges"
+            inputs.mkdir()
+            for index, content in enumerate(corpus):
+                original = inputs / f"{0:06}-{index:03}"
+                original.write_bytes(content)
+                for turn in range(1, rounds):
+                    os.link(original, inputs / f"{turn:06}-{index:03}")
+            options = ["-q", "-C", "-t", "5000", "-i", str(inputs), "-o", str(edges)]
+            command = [*entrant.showmap, *options, "--", *entrant.target]
+            usage = self.run(command, scratch, f"{entrant.name}-showmap.log")
+            if not edges.read_bytes():
+                raise BenchError(f"{entrant.name} found no coverage in the fixed corpus")
+        return Replay(usage, rounds * len(corpus))
+
+
+def fixed_corpus(queues: Sequence[Path]) -> list[bytes]:
+    """An equal sample of each queue, so that no fuzzer's taste in inputs decides the result."""
+    chooser = random.Random(0)
+    entries = [[path for path in sorted(queue.glob("id:*")) if path.stat().st_size] for queue in queues]
+    each = min(CORPUS_FILES_PER_QUEUE, *map(len, entries))
+    corpus = [path.read_bytes() for paths in entries for path in chooser.sample(paths, each)]
+    chooser.shuffle(corpus)
+    return corpus
