@@ -2,6 +2,11 @@
 
 mod cli;
 mod commands;
+mod coverage;
+mod inputs;
+mod logging;
+mod options;
+mod text;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -9,11 +14,21 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    match cli::Cli::parse().run() {
+    let cli = match cli::Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(message) => {
+            let _ = message.print();
+            // Not clap's usual 2, which from `showmap` means a crash.
+            return if message.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        }
+    };
+    logging::init();
+    match cli.run() {
         Ok(code) => code,
         // The reader has what it wanted, as with `ptfuzz showmap -o - … | head`.
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
+            logging::erase_progress();
             let _ = writeln!(io::stderr(), "error: {error:#}");
             ExitCode::FAILURE
         }
