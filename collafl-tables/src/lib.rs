@@ -1,6 +1,25 @@
 //! From an ELF file to a bitmap slot of its own for every edge.
+//!
+//! `elf` reads a module, `recover` finds its blocks and edges, `solver` gives those edges slots, and `table` holds
+//! the result in the form that `cache` keeps on disk. [`SlotMap`] lays a program's tables end to end and gives the
+//! slots after them to edges first seen at run time.
 
-use std::path::Path;
+mod cache;
+mod elf;
+mod error;
+mod layout;
+mod load;
+mod mapped;
+mod recover;
+mod slot_map;
+mod solver;
+mod summary;
+mod table;
+
+pub use cache::Cache;
+pub use error::{Error, Flaw};
+pub use slot_map::SlotMap;
+pub use summary::{Counts, Summary};
 
 /// A module's number within one [`SlotMap`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,49 +41,4 @@ pub struct Edge {
     pub from: Location,
     /// Its destination.
     pub to: Location,
-}
-
-/// Why a module has no tables.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {}
-
-/// The slots of one program: its modules' tables and the edges first seen at run time.
-pub struct SlotMap;
-
-impl SlotMap {
-    /// Opens the map of the program whose covered modules at start are `modules`, the executable first.
-    /// `modules[i]` gets `ModuleId(i)`.
-    pub fn open(_modules: &[&Path]) -> Result<Self, Error> {
-        unimplemented!()
-    }
-
-    /// Adds a module that was loaded later. The same content gives the same id.
-    pub fn add_module(&mut self, _path: &Path) -> Result<ModuleId, Error> {
-        unimplemented!()
-    }
-
-    /// The edge's slot; an unknown edge takes a free one.
-    pub fn slot(&mut self, _edge: Edge) -> u32 {
-        unimplemented!()
-    }
-
-    /// The edge behind a slot that [`Self::slot`] has returned.
-    pub fn edge(&self, _slot: u32) -> Option<Edge> {
-        unimplemented!()
-    }
-
-    /// The module's file name.
-    pub fn module_name(&self, _module: ModuleId) -> &str {
-        unimplemented!()
-    }
-
-    /// The bitmap's size in slots: 64 Ki, doubled until the edges fit. It can grow with any new edge.
-    pub fn size(&self) -> usize {
-        unimplemented!()
-    }
-
-    /// How many slots belong to an edge.
-    pub fn edge_count(&self) -> usize {
-        unimplemented!()
-    }
 }

@@ -1,0 +1,48 @@
+//! Why a module has no tables. Trouble with the cache is never an error.
+
+use std::io;
+use std::path::PathBuf;
+
+/// Why a module has no tables. Paths are printed escaped, since a target's name is hostile text.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The file could not be read.
+    #[error("cannot read {path:?}: {cause}; check the path and its permissions")]
+    Unreadable {
+        /// The module.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The file is no x86-64 program or library.
+    #[error("{path:?} {flaw}")]
+    Unusable {
+        /// The module.
+        path: PathBuf,
+        /// What is wrong with it.
+        flaw: Flaw,
+    },
+}
+
+/// What makes a file's contents unusable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Flaw {
+    /// It starts with `#!`.
+    #[error("is a script; pass its interpreter, or the program that it starts")]
+    Script,
+    /// It lacks the ELF magic.
+    #[error("is not an ELF file; pass an x86-64 Linux program")]
+    NotElf,
+    /// Its class is ELFCLASS32.
+    #[error("is a 32-bit program; ptfuzz traces x86-64 only, so pass a 64-bit build")]
+    Not64Bit,
+    /// It is for another processor.
+    #[error("is built for another processor; pass an x86-64 build")]
+    Foreign,
+    /// It is an object file, a core dump or the like.
+    #[error("is neither a program nor a shared library; pass the linked program")]
+    NotLinked,
+    /// A part that the loader needs is missing or cut off.
+    #[error("is a damaged ELF file ({0}); copy or build it again")]
+    Damaged(&'static str),
+}

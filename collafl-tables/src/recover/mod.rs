@@ -1,0 +1,87 @@
+//! Control-flow recovery: the blocks of a module and the edges that can be known without running it.
+
+mod code;
+mod explorer;
+mod guess;
+mod jump_table;
+mod trail;
+
+use std::ops::Range;
+
+use self::code::{BLOCK, Code, INSTRUCTION};
+use self::explorer::Explorer;
+use crate::elf::{Image, Pointers};
+
+/// A module's blocks and static edges, as offsets.
+pub struct Graph {
+    /// Where blocks start, ascending. Each holds at most one branch with edges.
+    pub blocks: Vec<u32>,
+    /// (branch, start of the destination block), ascending and distinct.
+    pub edges: Vec<(u32, u32)>,
+}
+
+/// The index of the block that holds `offset`, which must not lie before the first block.
+pub fn block_at(blocks: &[u32], offset: u32) -> usize {
+    blocks.partition_point(|&start| start <= offset).saturating_sub(1)
+}
+
+/// Recovers the graph, going from the surest evidence to the weakest. The result depends on the file alone.
+pub fn recover(image: &Image) -> Graph {
+    let frames = image.frames();
+    let sections = image.code_sections();
+    // Without section headers only a frame description tells code from the constants in the same segment.
+    let (pieces, all_code) = if sections.is_empty() {
+        (image.code_segments(), without_overlaps(frames.clone()))
+    } else {
+        let ranges = sections.iter().map(|section| section.range()).collect();
+        (sections, ranges)
+    };
+    let pointers = Pointers::of(image);
+    let mut explorer = Explorer::new(Code::new(image, pieces), &pointers);
+
+    for start in frames.iter().map(|frame| frame.start).chain(image.declared_functions()) {
+        explorer.add_function(start);
+    }
+    explorer.explore();
+
+    for target in pointers.targets() {
+        guess::try_pointer(&mut explorer, target);
+    }
+    // Exploring one reference can add more.
+    let mut tried = 0;
+    while let Some(&reference) = explorer.references.get(tried) {
+        guess::try_pointer(&mut explorer, reference);
+        tried += 1;
+    }
+    for range in all_code {
+        guess::sweep(&mut explorer, range);
+    }
+    explorer.references.extend(pointers.targets());
+    explorer.close_open_tables();
+    into_graph(explorer.code, explorer.edges)
+}
+
+fn without_overlaps(mut ranges: Vec<Range<u32>>) -> Vec<Range<u32>> {
+    ranges.sort_by_key(|range| range.start);
+    let mut end = 0;
+    for range in &mut ranges {
+        range.start = range.start.max(end);
+        end = end.max(range.end);
+    }
+    ranges
+}
+
+fn into_graph(mut code: Code, mut edges: Vec<(u32, u32)>) -> Graph {
+    edges.retain(|&(_, to)| code.marks_at(to).is_some_and(|marks| marks & INSTRUCTION != 0));
+    edges.sort_unstable();
+    edges.dedup();
+    // Where instructions overlap, two branches can follow one block start; the second gets a block of its own.
+    for pair in edges.windows(2) {
+        let (earlier, later) = (pair[0].0, pair[1].0);
+        let starts_block = |at| code.marks_at(at).is_some_and(|marks| !marks & (BLOCK | INSTRUCTION) == 0);
+        if earlier != later && !(earlier + 1..=later).any(starts_block) {
+            code.mark(later, BLOCK);
+        }
+    }
+    Graph { blocks: code.blocks(), edges }
+}
