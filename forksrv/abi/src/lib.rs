@@ -1,6 +1,9 @@
 //! What the fuzzer, the in-target agent and translated code agree on.
 #![no_std]
 
+pub mod context;
 pub mod identity;
+pub mod layout;
+pub mod mailbox;
 pub mod memory;
 pub mod steady;

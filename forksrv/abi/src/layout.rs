@@ -1,0 +1,66 @@
+//! Where ptfuzz's memory lies in the target.
+//!
+//! Everything but the code cache is at a fixed distance from [`BASE`], where the target's GS points.
+//! A shared area has the same offset in the memory file behind it.
+
+/// Far enough below any position-independent executable that no stray 32-bit index reaches it,
+/// and inside the range that the sanitizers leave to applications.
+pub const BASE: u64 = 0x5540_0000_0000;
+
+/// Bytes in a page.
+pub const PAGE: usize = 4096;
+
+/// The descriptor of the memory file. The agent hides it from the target.
+pub const CONTROL_FD: i32 = 1023;
+
+/// A stretch of memory above [`BASE`].
+#[derive(Clone, Copy, Debug)]
+pub struct Area {
+    /// Distance from [`BASE`].
+    pub offset: u32,
+    /// Size in bytes.
+    pub len: usize,
+}
+
+impl Area {
+    /// Its address in the target.
+    pub const fn address(self) -> u64 {
+        BASE + self.offset as u64
+    }
+
+    /// The offset of the first byte after it.
+    pub const fn end(self) -> u32 {
+        self.offset + self.len as u32
+    }
+
+    const fn then(self, len: usize) -> Self {
+        // The unmapped gap turns an overrun into a fault.
+        Self { offset: self.end() + (1 << 16), len }
+    }
+}
+
+/// Private: the [`Context`](crate::context::Context).
+pub const CONTEXT: Area = Area { offset: 0, len: PAGE };
+/// Private: the ids of the probes that fired, for emulated PT. The fault after its end flushes it.
+pub const PROBE_LOG: Area = CONTEXT.then(1 << 18);
+/// Private: the stack of the agent and of its signal handler.
+pub const STACK: Area = PROBE_LOG.then(1 << 18);
+/// Private: the agent's code and data.
+pub const IMAGE: Area = STACK.then(8 << 20);
+/// Shared: the [`Mailbox`](crate::mailbox::Mailbox).
+pub const MAILBOX: Area = IMAGE.then(4 * PAGE);
+/// Shared: bytes that go with an event, such as a path or a flushed probe log.
+pub const PAYLOAD: Area = MAILBOX.then(PROBE_LOG.len);
+/// Shared: a 32-bit counter for each probe.
+pub const COUNTERS: Area = PAYLOAD.then(16 << 20);
+/// Shared, read-only: the tables behind returns and indirect branches.
+pub const LOOKUP: Area = COUNTERS.then(1 << 20);
+/// Shared, read-only: the current input.
+pub const INPUT: Area = LOOKUP.then(64 << 20);
+/// Private: the snapshot's copy of each page that runs write to.
+pub const PRISTINE: Area = INPUT.then(256 << 20);
+/// Shared, read-only: translated code. It is mapped near the target's libraries, not at its offset.
+pub const CODE_CACHE: Area = PRISTINE.then(128 << 20);
+
+/// Where the agent parks the snapshot's mappings while a run has unmapped them.
+pub const ATTIC: core::ops::Range<u64> = 0x5500_0000_0000..BASE - (1 << 30);

@@ -1,0 +1,177 @@
+//! The conversation between the agent and the fuzzer: the agent posts an event and waits for the answer.
+//!
+//! The target can write to this memory, so every field is a plain word that the fuzzer checks.
+
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+/// [`Mailbox::turn`] while the target runs.
+pub const AGENT_TURN: u32 = 0;
+/// [`Mailbox::turn`] while an event waits for its answer.
+pub const FUZZER_TURN: u32 = 1;
+
+/// Makes the agent look at [`Mailbox::stop`]. The target's own signals are virtual, so it loses nothing.
+pub const STOP_SIGNAL: i32 = 64;
+/// [`Mailbox::stop`]: end the run as timed out.
+pub const STOP_RUN: u32 = 1;
+/// [`Mailbox::stop`]: the worker does not answer, so kill it.
+pub const STOP_WORKER: u32 = 2;
+
+/// The answer to [`Event::Locate`] between two original instructions.
+pub const NOWHERE: u64 = u64::MAX;
+
+/// The shared page.
+#[repr(C)]
+pub struct Mailbox {
+    /// Whose turn it is; a futex.
+    pub turn: AtomicU32,
+    /// Held by the process of the run that is posting.
+    pub lock: AtomicU32,
+    /// Non-zero once the time limit has passed.
+    pub stop: AtomicU32,
+    /// The signal of a crash in a child process, or zero.
+    pub child_crash: AtomicU32,
+    /// The encoded [`Event`].
+    pub event: [AtomicU64; 5],
+    /// Its answer.
+    pub answer: [AtomicU64; 2],
+    /// Fixed before the agent starts, which copies them.
+    pub settings: Settings,
+}
+
+/// What the agent needs to know about the campaign.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Settings {
+    /// Where to map the code cache, or zero to run original code. Its first instruction resumes a thread.
+    pub code_cache: u64,
+    /// The limit on the target's address space, or zero.
+    pub memory_limit: u64,
+    /// Whether descriptor 0 is the input file.
+    pub input_is_stdin: bool,
+    /// Whether descriptors 1 and 2 are `/dev/null`.
+    pub output_is_null: bool,
+    /// The input file's absolute path, ending in a zero byte.
+    pub input_path: [u8; 4096],
+}
+
+/// The answer to [`Event::Ready`] and [`Event::Done`]: run the input that is in its area.
+#[derive(Clone, Copy)]
+pub struct Order {
+    /// The input's length.
+    pub input_len: usize,
+    /// Whether the input file already holds it too.
+    pub input_on_disk: bool,
+    /// Whether a new worker should prepare to restore itself.
+    pub restore_in_place: bool,
+}
+
+impl Order {
+    /// As an answer.
+    pub fn encode(self) -> [u64; 2] {
+        [self.input_len as u64, u64::from(self.input_on_disk) | u64::from(self.restore_in_place) << 1]
+    }
+
+    /// From an answer.
+    pub fn decode([len, flags]: [u64; 2]) -> Self {
+        Self { input_len: len as usize, input_on_disk: flags & 1 != 0, restore_in_place: flags & 2 != 0 }
+    }
+}
+
+/// How the main process of a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// With this exit status.
+    Exited(u8),
+    /// By this signal, or from its handler for this fault.
+    Signalled(u8),
+    /// At the fuzzer's request.
+    Stopped,
+}
+
+impl End {
+    fn encode(self) -> u64 {
+        match self {
+            Self::Exited(status) => u64::from(status),
+            Self::Signalled(signal) => 0x100 | u64::from(signal),
+            Self::Stopped => 0x200,
+        }
+    }
+
+    fn decode(word: u64) -> Option<Self> {
+        match word >> 8 {
+            0 => Some(Self::Exited(word as u8)),
+            1 => Some(Self::Signalled(word as u8)),
+            2 => Some(Self::Stopped),
+            _ => None,
+        }
+    }
+}
+
+/// What the agent tells the fuzzer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each variant explains its fields")]
+pub enum Event {
+    /// The target stands at the snapshot point.
+    Ready,
+    /// The run has ended. `new_worker`: another process takes the next one. `used_input_file`: the run needed
+    /// the input on disk. `tainted`: it changed something that the snapshot shares, so start the target again.
+    Done { end: End, new_worker: bool, used_input_file: bool, tainted: bool },
+    /// A branch has no translation; the fields are the context's. Answer: where to go on.
+    Link { exit: u32, site: u32, target: u64 },
+    /// Answer: the original address of this translated instruction, or [`NOWHERE`], and the spilled registers.
+    Locate { address: u64 },
+    /// Memory has become executable. `file` identifies what is mapped from `offset`; zero is none.
+    CodeMapped { start: u64, len: u64, file: u64, offset: u64 },
+    /// Write the input to its file.
+    WantInputFile,
+    /// The path in the payload, relative to `directory`, is about to change.
+    AboutToChange { directory: i32, len: u64 },
+    /// The payload holds so many entries of the probe log.
+    ProbesFired { count: u64 },
+    /// Before touching its input, the target asked to become the program named in the payload.
+    EarlyExec { len: u64 },
+    /// The agent cannot go on; the payload says why.
+    Failed { len: u64 },
+}
+
+impl Event {
+    /// As words for [`Mailbox::event`].
+    pub fn encode(self) -> [u64; 5] {
+        match self {
+            Self::Ready => [1, 0, 0, 0, 0],
+            Self::Done { end, new_worker, used_input_file, tainted } => {
+                [2, end.encode(), new_worker.into(), used_input_file.into(), tainted.into()]
+            }
+            Self::Link { exit, site, target } => [3, exit.into(), site.into(), target, 0],
+            Self::Locate { address } => [4, address, 0, 0, 0],
+            Self::CodeMapped { start, len, file, offset } => [5, start, len, file, offset],
+            Self::WantInputFile => [6, 0, 0, 0, 0],
+            Self::AboutToChange { directory, len } => [7, directory as u64, len, 0, 0],
+            Self::ProbesFired { count } => [8, count, 0, 0, 0],
+            Self::EarlyExec { len } => [9, len, 0, 0, 0],
+            Self::Failed { len } => [10, len, 0, 0, 0],
+        }
+    }
+
+    /// `None` if the words are no event.
+    pub fn decode([kind, a, b, c, d]: [u64; 5]) -> Option<Self> {
+        Some(match kind {
+            1 => Self::Ready,
+            2 => Self::Done {
+                end: End::decode(a)?,
+                new_worker: b != 0,
+                used_input_file: c != 0,
+                tainted: d != 0,
+            },
+            3 => Self::Link { exit: a as u32, site: b as u32, target: c },
+            4 => Self::Locate { address: a },
+            5 => Self::CodeMapped { start: a, len: b, file: c, offset: d },
+            6 => Self::WantInputFile,
+            7 => Self::AboutToChange { directory: a as i32, len: b },
+            8 => Self::ProbesFired { count: a },
+            9 => Self::EarlyExec { len: a },
+            10 => Self::Failed { len: a },
+            _ => return None,
+        })
+    }
+}

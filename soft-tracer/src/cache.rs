@@ -1,0 +1,113 @@
+//! The memory that translated code lives in, and the way back from it to original addresses.
+
+use std::ops::Range;
+
+use memmap2::MmapMut;
+
+use crate::asm::Patch;
+
+/// No single step of translation emits more than this into any section.
+const HEADROOM: usize = 1 << 16;
+
+/// Appends to one section of the cache.
+pub struct Writer<'a> {
+    memory: &'a mut [u8],
+    base: u64,
+    cursor: &'a mut usize,
+}
+
+impl Writer<'_> {
+    /// The target's address of the next byte.
+    pub fn here(&self) -> u64 {
+        self.base + *self.cursor as u64
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        self.memory[*self.cursor..][..bytes.len()].copy_from_slice(bytes);
+        *self.cursor += bytes.len();
+    }
+}
+
+/// The original state at a translated instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    /// The original instruction that is about to run.
+    pub address: u64,
+    /// A bit for each register whose value is in its spill slot.
+    pub spilled: u16,
+}
+
+/// Three sections, so that stubs that run once and constants do not dilute the code that runs always.
+pub struct Cache {
+    memory: MmapMut,
+    base: u64,
+    /// The unused part of each.
+    code: Range<usize>,
+    stubs: Range<usize>,
+    constants: Range<usize>,
+    /// By rising cache address.
+    origins: Vec<(u64, Origin)>,
+}
+
+impl Cache {
+    /// `base` is where the target maps `memory`.
+    pub fn new(memory: MmapMut, base: u64) -> Self {
+        let mut cache = Self { memory, base, code: 0..0, stubs: 0..0, constants: 0..0, origins: Vec::new() };
+        cache.clear();
+        cache
+    }
+
+    pub fn clear(&mut self) {
+        let sixteenth = self.memory.len() / 16;
+        self.code = 0..11 * sixteenth;
+        self.stubs = 11 * sixteenth..15 * sixteenth;
+        self.constants = 15 * sixteenth..16 * sixteenth;
+        self.origins.clear();
+    }
+
+    pub fn is_full(&self) -> bool {
+        [&self.code, &self.stubs, &self.constants].iter().any(|free| free.len() < HEADROOM)
+    }
+
+    pub fn is_half_full(&self) -> bool {
+        self.code.start > self.code.len()
+    }
+
+    pub fn code(&mut self) -> Writer<'_> {
+        Writer { memory: &mut self.memory, base: self.base, cursor: &mut self.code.start }
+    }
+
+    pub fn stubs(&mut self) -> Writer<'_> {
+        Writer { memory: &mut self.memory, base: self.base, cursor: &mut self.stubs.start }
+    }
+
+    /// The address of the next byte of code.
+    pub fn here(&self) -> u64 {
+        self.base + self.code.start as u64
+    }
+
+    /// The address of a new qword that holds `value`.
+    pub fn constant(&mut self, value: u64) -> u64 {
+        let mut pool =
+            Writer { memory: &mut self.memory, base: self.base, cursor: &mut self.constants.start };
+        let address = pool.here();
+        pool.bytes(&value.to_le_bytes());
+        address
+    }
+
+    /// Points a branch at `to`. Instruction borders stay, so a process that is suspended nearby is safe.
+    pub fn patch(&mut self, Patch(at): Patch, to: u64) {
+        let displacement = to.wrapping_sub(at + 4) as u32;
+        self.memory[(at - self.base) as usize..][..4].copy_from_slice(&displacement.to_le_bytes());
+    }
+
+    /// Records that the next byte of code stands for the original instruction at `address`.
+    pub fn mark(&mut self, address: u64, spilled: u16) {
+        self.origins.push((self.here(), Origin { address, spilled }));
+    }
+
+    pub fn origin(&self, address: u64) -> Option<Origin> {
+        let after = self.origins.partition_point(|&(at, _)| at <= address);
+        self.origins[..after].last().filter(|&&(at, _)| at == address).map(|&(_, origin)| origin)
+    }
+}

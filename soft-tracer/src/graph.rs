@@ -1,0 +1,184 @@
+//! The edges that runs have taken, how often, and which probe records each.
+
+use std::ops::Range;
+
+use hashbrown::HashMap;
+use ptfuzz_abi::context::NO_SITE;
+
+use crate::{Code, Recording};
+
+/// The `from` of an edge whose branch has [`NO_SITE`].
+pub const ANYWHERE: u64 = 0;
+
+/// What kind of transfer a probe records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProbeKind {
+    /// A conditional branch that jumped.
+    Taken,
+    /// A conditional branch that fell through.
+    NotTaken,
+    /// An indirect jump or call, or a resumption.
+    Indirect,
+    /// A return.
+    Return,
+    /// A system call; `to` is zero.
+    Syscall,
+}
+
+/// What a counter or a log entry stands for.
+#[derive(Clone, Copy, Debug)]
+pub struct Probe {
+    /// The branch, or zero for a resumption or a return from uncovered code.
+    pub from: u64,
+    /// The next instruction.
+    pub to: u64,
+    /// The kind of transfer.
+    pub kind: ProbeKind,
+    /// Whether `from` lies in covered code.
+    pub from_covered: bool,
+    /// Whether `to` does.
+    pub to_covered: bool,
+}
+
+/// An index into the edges, which are in order of discovery.
+pub type EdgeId = usize;
+
+pub struct Edge {
+    pub what: Probe,
+    /// Hits per run, as last measured.
+    pub weight: f32,
+    /// Whether the cache has a way for it since it was last emptied.
+    pub placed: bool,
+    probe: Option<u32>,
+    /// Whether a layout has taken its weight. An uncovered edge is counted only until then.
+    weighed: bool,
+}
+
+/// What has been sampled of one probe.
+struct Tally {
+    hits: u64,
+    first_sample: u32,
+}
+
+#[derive(Default)]
+pub struct Graph {
+    pub edges: Vec<Edge>,
+    by_ends: HashMap<(u64, u64), EdgeId>,
+    by_indirect_branch: HashMap<u64, Vec<EdgeId>>,
+    by_return_address: HashMap<u64, Vec<EdgeId>>,
+    site_numbers: HashMap<u64, u32>,
+    sites: HashMap<u32, (u64, ProbeKind)>,
+    pub probes: Vec<Probe>,
+    tallies: Vec<Tally>,
+    samples: u32,
+}
+
+impl Graph {
+    pub fn find(&self, from: u64, to: u64) -> Option<EdgeId> {
+        self.by_ends.get(&(from, to)).copied()
+    }
+
+    pub fn find_or_add(&mut self, code: &mut dyn Code, from: u64, to: u64, kind: ProbeKind) -> EdgeId {
+        self.find(from, to).unwrap_or_else(|| {
+            let mut covered = |at| at != ANYWHERE && code.region(at).is_some_and(|region| region.covered);
+            let what = Probe { from, to, kind, from_covered: covered(from), to_covered: covered(to) };
+            self.add(Edge { what, weight: 0.0, placed: false, probe: None, weighed: false })
+        })
+    }
+
+    fn add(&mut self, edge: Edge) -> EdgeId {
+        let (id, Probe { from, to, kind, .. }) = (self.edges.len(), edge.what);
+        self.edges.push(edge);
+        self.by_ends.insert((from, to), id);
+        match kind {
+            ProbeKind::Indirect => self.by_indirect_branch.entry(from).or_default().push(id),
+            ProbeKind::Return => self.by_return_address.entry(to).or_default().push(id),
+            _ => {}
+        }
+        id
+    }
+
+    /// The known edges out of an indirect jump or call, heaviest first.
+    pub fn destinations(&self, from: u64) -> Vec<EdgeId> {
+        self.heaviest_first(self.by_indirect_branch.get(&from))
+    }
+
+    /// The known returns to an address, heaviest first.
+    pub fn returns_to(&self, to: u64) -> Vec<EdgeId> {
+        self.heaviest_first(self.by_return_address.get(&to))
+    }
+
+    fn heaviest_first(&self, ids: Option<&Vec<EdgeId>>) -> Vec<EdgeId> {
+        let mut ids = ids.cloned().unwrap_or_default();
+        ids.sort_by(|&a, &b| self.edges[b].weight.total_cmp(&self.edges[a].weight));
+        ids
+    }
+
+    /// The number by which translated code names the indirect branch at `from`.
+    pub fn site_number(&mut self, from: u64, kind: ProbeKind) -> u32 {
+        if from == ANYWHERE {
+            return NO_SITE;
+        }
+        // The number is added to the destination to make a hash, so an odd factor spreads neighbours.
+        let next = (self.site_numbers.len() as u32 + 1).wrapping_mul(40_503);
+        let number = *self.site_numbers.entry(from).or_insert(next);
+        self.sites.insert(number, (from, kind));
+        number
+    }
+
+    pub fn site(&self, number: u32) -> Option<(u64, ProbeKind)> {
+        if number == NO_SITE { Some((ANYWHERE, ProbeKind::Return)) } else { self.sites.get(&number).copied() }
+    }
+
+    pub fn wants_probe(&self, id: EdgeId, recording: Recording) -> bool {
+        let Edge { what, weighed, .. } = &self.edges[id];
+        match recording {
+            Recording::Count => what.from_covered && what.to_covered || !weighed,
+            Recording::Log => what.from_covered || what.to_covered,
+        }
+    }
+
+    /// The number of the edge's probe.
+    pub fn probe(&mut self, id: EdgeId) -> u32 {
+        let edge = &mut self.edges[id];
+        *edge.probe.get_or_insert_with(|| {
+            self.probes.push(edge.what);
+            self.tallies.push(Tally { hits: 0, first_sample: self.samples });
+            self.probes.len() as u32 - 1
+        })
+    }
+
+    /// Adds one run's counters to the weights.
+    pub fn sample(&mut self, counters: &[u32]) {
+        self.samples = self.samples.saturating_add(1);
+        for (tally, &hits) in self.tallies.iter_mut().zip(counters) {
+            tally.hits += u64::from(hits);
+        }
+    }
+
+    /// Turns the samples into weights and takes every probe away.
+    pub fn weigh(&mut self) {
+        for edge in &mut self.edges {
+            if let Some(tally) = edge.probe.take().map(|probe| &self.tallies[probe as usize]) {
+                let measured = tally.hits as f32 / (self.samples - tally.first_sample).max(1) as f32;
+                edge.weight = if edge.weighed { edge.weight.midpoint(measured) } else { measured };
+            }
+            edge.weighed = true;
+        }
+        self.probes.clear();
+        self.tallies.clear();
+        self.samples = 0;
+    }
+
+    /// Drops the edges with an end in `range`. The others get new ids and keep their probes.
+    pub fn forget(&mut self, range: &Range<u64>) {
+        self.by_ends.clear();
+        self.by_indirect_branch.clear();
+        self.by_return_address.clear();
+        for edge in std::mem::take(&mut self.edges) {
+            if !range.contains(&edge.what.from) && !range.contains(&edge.what.to) {
+                self.add(edge);
+            }
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! Returns and indirect branches, which find their translated destination at run time.
+//!
+//! During such a *dispatch* RAX and RCX are spilled, RCX holds the original destination and AX the flags.
+//! Each guess at the destination is checked where it lands, and a wrong one moves on:
+//!
+//! 1. A jump or call compares with its heaviest destinations in line. A return looks its address up in the
+//!    return table and executes a real `ret` to the landing after the call, which the processor predicts.
+//! 2. The edge table, hashed by branch and destination, leads to a chain of landings.
+//! 3. The chain ends in the agent, which asks the translator for one more landing.
+
+use iced_x86::{Code as Opcode, Instruction, OpKind, Register};
+use memmap2::MmapMut;
+use ptfuzz_abi::context::INDIRECT_EXIT;
+use ptfuzz_abi::context::reg::{RAX, RCX, RSP};
+use ptfuzz_abi::layout::LOOKUP;
+
+use crate::asm::{NOT_EQUAL, Width, gs};
+use crate::cache::{Cache, Writer};
+use crate::graph::{ANYWHERE, EdgeId, Probe, ProbeKind};
+use crate::liveness::Dead;
+use crate::relocate::with_base;
+use crate::translator::{Goal, Translator};
+use crate::{Code, Recording};
+
+/// Each table is indexed by 16 bits, which `movzx` extracts without touching the flags.
+const ENTRIES: usize = 1 << 16;
+const RETURN_TABLE: u32 = LOOKUP.offset;
+const EDGE_TABLE: u32 = LOOKUP.offset + 8 * ENTRIES as u32;
+
+/// The two tables and the stubs that all dispatches share.
+pub struct Lookup {
+    tables: MmapMut,
+    /// Starts a dispatch from the context's `target` and `site`. The first code in the cache.
+    pub enter: u64,
+    /// Goes on from a return that landed in the wrong place.
+    stray_return: u64,
+    /// Ends every chain.
+    unknown_edge: u64,
+}
+
+impl Lookup {
+    pub fn new(tables: MmapMut) -> Self {
+        Self { tables, enter: 0, stray_return: 0, unknown_edge: 0 }
+    }
+
+    /// Emits the shared stubs into an empty cache.
+    pub fn emit_stubs(&mut self, cache: &mut Cache) {
+        let mut out = cache.code();
+        let hash_and_jump = |out: &mut Writer| {
+            out.add_gs(RCX, gs::SITE);
+            out.low_word(RCX, RCX);
+            out.jump_gs_element(EDGE_TABLE, RCX);
+        };
+        self.enter = out.here();
+        out.spill(RAX);
+        out.spill(RCX);
+        out.save_flags();
+        out.load_gs(Width::Qword, RCX, gs::TARGET);
+        hash_and_jump(&mut out);
+
+        self.stray_return = out.here();
+        out.store(RSP, -8, RCX);
+        out.store_gs(Width::Qword, gs::TARGET, RCX);
+        hash_and_jump(&mut out);
+
+        self.unknown_edge = out.here();
+        out.restore_flags();
+        out.reload(RAX);
+        out.reload(RCX);
+        out.set_gs(gs::EXIT, INDIRECT_EXIT);
+        out.jump_gs(gs::LINK_ENTRY);
+    }
+
+    pub fn clear(&mut self) {
+        let (stray, unknown) = (self.stray_return.to_le_bytes(), self.unknown_edge.to_le_bytes());
+        let (returns, edges) = self.entries().split_at_mut(ENTRIES);
+        returns.fill(stray);
+        edges.fill(unknown);
+    }
+
+    fn entries(&mut self) -> &mut [[u8; 8]] {
+        self.tables.as_chunks_mut().0
+    }
+
+    /// Gives the entry for `address` to `landing`, unless another return address has it.
+    fn claim_return(&mut self, address: u64, landing: u64) -> bool {
+        let unclaimed = self.stray_return.to_le_bytes();
+        let entry = &mut self.entries()[usize::from(address as u16)];
+        let free = *entry == unclaimed;
+        if free {
+            *entry = landing.to_le_bytes();
+        }
+        free
+    }
+
+    /// Puts `landing` at the head of its chain and returns the rest.
+    fn push_edge(&mut self, site: u32, to: u64, landing: u64) -> u64 {
+        let entry = &mut self.entries()[ENTRIES + usize::from((to as u16).wrapping_add(site as u16))];
+        u64::from_le_bytes(std::mem::replace(entry, landing.to_le_bytes()))
+    }
+}
+
+impl Translator {
+    pub(crate) fn indirect_jump(&mut self, code: &mut dyn Code, instruction: &Instruction) -> Option<u64> {
+        self.load_destination(instruction);
+        self.cache.code().spill(RAX);
+        self.dispatch(code, instruction.ip())
+    }
+
+    pub(crate) fn indirect_call(&mut self, code: &mut dyn Code, instruction: &Instruction) -> Option<u64> {
+        self.load_destination(instruction);
+        self.cache.mark(instruction.ip(), 1 << RCX);
+        let patch = self.cache.code().call(0);
+        let goal = Goal::CallDispatch { from: instruction.ip(), return_address: instruction.next_ip() };
+        self.link_soon(patch, goal, self.weight);
+        self.return_landing(code, instruction.next_ip())
+    }
+
+    /// The second half of an indirect call.
+    pub(crate) fn call_dispatch(
+        &mut self,
+        code: &mut dyn Code,
+        from: u64,
+        return_address: u64,
+    ) -> Option<u64> {
+        let mut out = self.cache.code();
+        out.spill(RAX);
+        out.load_constant(RAX, return_address);
+        out.store(RSP, 0, RAX);
+        self.dispatch(code, from)
+    }
+
+    /// Spills RCX and loads the branch's operand into it.
+    fn load_destination(&mut self, branch: &Instruction) {
+        self.cache.code().spill(RCX);
+        let mut load = *branch;
+        load.set_code(Opcode::Mov_r64_rm64);
+        load.set_has_repne_prefix(false);
+        load.set_op1_kind(branch.op0_kind());
+        load.set_op1_register(branch.op0_register());
+        load.set_op0_kind(OpKind::Register);
+        load.set_op0_register(Register::RCX);
+        // The load may be a few bytes longer or shorter than the branch.
+        let reaches = |len| self.displacement_to(branch.ip_rel_memory_address(), len).is_some();
+        if branch.is_ip_rel_memory_operand() && !(reaches(0) && reaches(15)) {
+            self.cache.code().load_constant(RCX, branch.ip_rel_memory_address());
+            load = with_base(load, RCX);
+        }
+        self.cache.mark(branch.ip(), 1 << RCX);
+        self.encode(&load);
+    }
+
+    /// Goes from the indirect branch at `from` to the destination in RCX, with RAX and RCX spilled.
+    fn dispatch(&mut self, code: &mut dyn Code, from: u64) -> Option<u64> {
+        let site = self.graph.site_number(from, ProbeKind::Indirect);
+        let hashed = |out: &mut Writer| {
+            out.set_gs(gs::SITE, site);
+            out.store_gs(Width::Qword, gs::TARGET, RCX);
+            out.advance(Width::Dword, RCX, site as i32);
+            out.low_word(RCX, RCX);
+            out.jump_gs_element(EDGE_TABLE, RCX);
+        };
+        self.cache.code().save_flags();
+
+        let mut edges = self.graph.destinations(from);
+        let weight = |edge: &EdgeId| self.graph.edges[*edge].weight;
+        // A guess that is often wrong costs a misprediction on top of the table's.
+        let dominant =
+            edges.first().filter(|first| weight(first) >= 0.8 * edges.iter().map(weight).sum::<f32>());
+        let guess = dominant.is_some().then(|| edges.remove(0));
+        self.land_soon(&edges);
+        let Some(edge) = guess else {
+            hashed(&mut self.cache.code());
+            return None;
+        };
+        let mut stub = self.cache.stubs();
+        let otherwise = stub.here();
+        hashed(&mut stub);
+        self.expect_destination(self.graph.edges[edge].what.to, otherwise);
+        Some(self.arrive(code, edge))
+    }
+
+    pub(crate) fn ret(&mut self, code: &mut dyn Code, instruction: &Instruction) -> Option<u64> {
+        let from = instruction.ip();
+        self.cache.code().spill(RCX);
+        self.cache.mark(from, 1 << RCX);
+        let mut out = self.cache.code();
+        out.load(RCX, RSP);
+        out.spill(RAX);
+        if instruction.code() == Opcode::Retnq_imm16 {
+            out.advance(Width::Qword, RSP, instruction.stack_pointer_increment());
+            return self.dispatch(code, from);
+        }
+        let covered = code.region(from).is_some_and(|region| region.covered);
+        let site = self.graph.site_number(if covered { from } else { ANYWHERE }, ProbeKind::Return);
+        out.low_word(RAX, RCX);
+        out.load_gs_element(RAX, RETURN_TABLE, RAX);
+        out.store(RSP, 0, RAX);
+        out.set_gs(gs::SITE, site);
+        out.save_flags();
+        out.ret();
+        None
+    }
+
+    /// Emits the code after a call, where the return to `address` lands.
+    pub(crate) fn return_landing(&mut self, code: &mut dyn Code, address: u64) -> Option<u64> {
+        let stray = self.lookup.stray_return;
+        let edges = self.graph.returns_to(address);
+        if !self.lookup.claim_return(address, self.cache.here()) || edges.is_empty() {
+            self.cache.code().jump(stray);
+            self.land_soon(&edges);
+            return None;
+        }
+        self.expect_destination(address, stray);
+        let Probe { from, kind, to_covered, .. } = self.graph.edges[edges[0]].what;
+        if to_covered || self.recording == Recording::Log {
+            let site = self.graph.site_number(from, kind);
+            self.expect_site(site, stray);
+            self.land_soon(&edges[1..]);
+        } else {
+            edges.iter().for_each(|&edge| self.graph.edges[edge].placed = true);
+        }
+        // Dead stack must hold what it would natively, or a read of uninitialised memory behaves otherwise.
+        self.cache.code().store(RSP, -8, RCX);
+        Some(self.arrive(code, edges[0]))
+    }
+
+    /// Emits a landing in the edge table.
+    pub(crate) fn edge_landing(&mut self, code: &mut dyn Code, edge: EdgeId) -> u64 {
+        let Probe { from, to, kind, .. } = self.graph.edges[edge].what;
+        let site = self.graph.site_number(from, kind);
+        let next = self.lookup.push_edge(site, to, self.cache.here());
+        self.cache.code().load_gs(Width::Qword, RCX, gs::TARGET);
+        self.expect_destination(to, next);
+        self.expect_site(site, next);
+        self.arrive(code, edge)
+    }
+
+    fn expect_destination(&mut self, to: u64, otherwise: u64) {
+        let constant = self.cache.constant(to);
+        let mut out = self.cache.code();
+        out.compare_at(RCX, constant);
+        out.jump_if(NOT_EQUAL, otherwise);
+    }
+
+    fn expect_site(&mut self, site: u32, otherwise: u64) {
+        let mut out = self.cache.code();
+        out.compare_gs(gs::SITE, site);
+        out.jump_if(NOT_EQUAL, otherwise);
+    }
+
+    /// Ends a dispatch that has found its edge, and returns the original destination.
+    fn arrive(&mut self, code: &mut dyn Code, edge: EdgeId) -> u64 {
+        let to = self.graph.edges[edge].what.to;
+        self.take_edge(edge, Dead::DURING_DISPATCH);
+        let dead = self.liveness.dead_at(code, to);
+        self.leave_dispatch(dead);
+        to
+    }
+
+    /// Brings back as much of RAX, RCX and the flags as matters.
+    pub(crate) fn leave_dispatch(&mut self, dead: Dead) {
+        let mut out = self.cache.code();
+        if !dead.flags() {
+            out.restore_flags();
+        }
+        for reg in [RAX, RCX] {
+            if !dead.register(reg) {
+                out.reload(reg);
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Which registers and flags the code at an address overwrites before it reads them.
+//!
+//! Nothing is assumed from the calling convention, which hand-written assembly does not follow.
+
+use hashbrown::HashMap;
+use iced_x86::{
+    FlowControl, Instruction, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpAccess, Register,
+    RflagsBits,
+};
+use ptfuzz_abi::context::reg::{RCX, RSP};
+
+use crate::Code;
+use crate::asm::Reg;
+use crate::fetch::Fetched;
+
+/// How many instructions to look ahead, over all paths.
+const HORIZON: u32 = 32;
+
+const REGISTERS: u32 = 0xffff & !(1 << RSP);
+/// In a set, the flags lie above the registers.
+const FLAGS_SHIFT: u32 = 16;
+const CARRY: u32 = RflagsBits::CF << FLAGS_SHIFT;
+const FLAGS: u32 = (RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::AF | RflagsBits::PF)
+    << FLAGS_SHIFT
+    | CARRY;
+
+/// The registers and flags whose values do not matter.
+#[derive(Clone, Copy, Default)]
+pub struct Dead(u32);
+
+impl Dead {
+    /// Once an indirect branch has found its destination, the originals of these are saved elsewhere.
+    pub const DURING_DISPATCH: Self = Self(FLAGS | 1 << RCX);
+
+    pub fn flags(self) -> bool {
+        self.0 & FLAGS == FLAGS
+    }
+
+    /// Whether `inc`, which keeps the carry, does no harm.
+    pub fn flags_but_carry(self) -> bool {
+        (self.0 | CARRY) & FLAGS == FLAGS
+    }
+
+    pub fn register(self, reg: Reg) -> bool {
+        self.0 & 1 << reg != 0
+    }
+
+    /// The lowest dead register.
+    pub fn any_register(self) -> Option<Reg> {
+        (0..16).find(|&reg| self.register(reg))
+    }
+}
+
+/// The analysis and its results so far.
+pub struct Liveness {
+    known: HashMap<u64, Dead>,
+    info: InstructionInfoFactory,
+}
+
+impl Liveness {
+    pub fn new() -> Self {
+        Self { known: HashMap::new(), info: InstructionInfoFactory::new() }
+    }
+
+    pub fn forget(&mut self) {
+        self.known.clear();
+    }
+
+    pub fn dead_at(&mut self, code: &mut dyn Code, address: u64) -> Dead {
+        if let Some(&dead) = self.known.get(&address) {
+            return dead;
+        }
+        let dead = Dead(self.overwritten(code, address, REGISTERS | FLAGS, HORIZON));
+        self.known.insert(address, dead);
+        dead
+    }
+
+    /// Whether `instruction` reads or writes `reg`.
+    pub fn uses(&mut self, instruction: &Instruction, reg: Reg) -> bool {
+        let info = self.info.info_options(instruction, InstructionInfoOptions::NO_MEMORY_USAGE);
+        info.used_registers().iter().any(|used| bit(used.register()) == 1 << reg)
+    }
+
+    /// The members of `open` that every path from `address` overwrites unread.
+    fn overwritten(&mut self, code: &mut dyn Code, mut address: u64, mut open: u32, mut budget: u32) -> u32 {
+        let mut dead = 0;
+        while open != 0 && budget > 0 && code.region(address).is_some_and(|region| !region.volatile) {
+            let Some(Fetched { instruction, .. }) = Fetched::at(code, address) else { break };
+            budget -= 1;
+            let (read, written) = self.effects(&instruction);
+            open &= !read;
+            address = match instruction.flow_control() {
+                FlowControl::Next => instruction.next_ip(),
+                _ if instruction.is_jmp_short_or_near() || instruction.is_call_near() => {
+                    instruction.near_branch_target()
+                }
+                FlowControl::ConditionalBranch => {
+                    let taken = self.overwritten(code, instruction.near_branch_target(), open, budget / 2);
+                    return dead | self.overwritten(code, instruction.next_ip(), taken, budget / 2);
+                }
+                _ => break,
+            };
+            dead |= open & written;
+            open &= !written;
+        }
+        dead
+    }
+
+    /// What an instruction reads, and what it is sure to overwrite in full.
+    fn effects(&mut self, instruction: &Instruction) -> (u32, u32) {
+        let mut read = instruction.rflags_read() << FLAGS_SHIFT;
+        let mut written =
+            if may_keep_flags(instruction) { 0 } else { instruction.rflags_modified() << FLAGS_SHIFT };
+        // These leave their destination as it was when the source is zero.
+        let may_keep_register = matches!(instruction.mnemonic(), Mnemonic::Bsf | Mnemonic::Bsr);
+        let info = self.info.info_options(instruction, InstructionInfoOptions::NO_MEMORY_USAGE);
+        for used in info.used_registers() {
+            if used.access() == OpAccess::Write && used.register().size() >= 4 && !may_keep_register {
+                written |= bit(used.register());
+            } else {
+                read |= bit(used.register());
+            }
+        }
+        (read, written)
+    }
+}
+
+fn bit(register: Register) -> u32 {
+    if register.is_gpr() { 1 << register.full_register().number() } else { 0 }
+}
+
+/// A shift by a count of zero and a repetition of zero turns change no flag.
+fn may_keep_flags(instruction: &Instruction) -> bool {
+    use Mnemonic::{Rcl, Rcr, Rol, Ror, Sal, Sar, Shl, Shld, Shr, Shrd};
+    match instruction.mnemonic() {
+        Rcl | Rcr | Rol | Ror | Sal | Sar | Shl | Shld | Shr | Shrd => {
+            instruction.op_register(instruction.op_count() - 1) == Register::CL
+        }
+        _ => instruction.is_string_instruction(),
+    }
+}

@@ -1,0 +1,265 @@
+//! The translator's state, and the order in which it emits code.
+
+use std::collections::BinaryHeap;
+use std::ops::Range;
+
+use hashbrown::HashMap;
+use memmap2::MmapMut;
+use ptfuzz_abi::context::INDIRECT_EXIT;
+use ptfuzz_abi::layout::COUNTERS;
+
+use crate::asm::{Patch, gs};
+use crate::branch::Carrier;
+use crate::cache::{Cache, Origin};
+use crate::fetch::Fetched;
+use crate::graph::{EdgeId, Graph, Probe, ProbeKind};
+use crate::indirect::Lookup;
+use crate::liveness::Liveness;
+use crate::{Code, Error, Recording};
+
+/// Edges taken less than this often per run are laid out after all the others.
+const WARM: f32 = 0.02;
+
+/// How many forms of one block of generated code are tried in turn before all are dropped.
+const MAX_VERSIONS: u8 = 16;
+
+/// What a branch in the cache should lead to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Goal {
+    /// An original instruction.
+    Code(u64),
+    /// The next form of a block of generated code.
+    Version { address: u64, version: u8 },
+    /// One way out of a conditional branch.
+    Edge { from: u64, to: u64, kind: ProbeKind },
+    /// A function, from a direct call.
+    Callee { address: u64, carrier: Carrier },
+    /// The second half of an indirect call.
+    CallDispatch { from: u64, return_address: u64 },
+}
+
+/// Code that is known to be needed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Work {
+    Exit(usize),
+    Landing(EdgeId),
+}
+
+/// Writes one target's code cache.
+pub struct Translator {
+    pub(crate) recording: Recording,
+    pub(crate) cache: Cache,
+    pub(crate) lookup: Lookup,
+    pub(crate) graph: Graph,
+    pub(crate) liveness: Liveness,
+    /// The cache address of every original instruction that has one.
+    pub(crate) translated: HashMap<u64, u64>,
+    callees: HashMap<(u64, Carrier), u64>,
+    /// Every branch that was emitted before its goal. Stubs name theirs by index.
+    exits: Vec<(Patch, Goal)>,
+    /// By weight, as bits, which sort like the non-negative numbers they stand for.
+    work: BinaryHeap<(u32, Work)>,
+    /// The weight of the code being emitted.
+    pub(crate) weight: f32,
+    links_since_layout: usize,
+}
+
+impl Translator {
+    /// The target maps `cache` at `address`, and `lookup` as [`ptfuzz_abi::layout::LOOKUP`].
+    pub fn new(cache: MmapMut, address: u64, lookup: MmapMut, recording: Recording) -> Self {
+        let mut translator = Self {
+            recording,
+            cache: Cache::new(cache, address),
+            lookup: Lookup::new(lookup),
+            graph: Graph::default(),
+            liveness: Liveness::new(),
+            translated: HashMap::new(),
+            callees: HashMap::new(),
+            exits: Vec::new(),
+            work: BinaryHeap::new(),
+            weight: 0.0,
+            links_since_layout: 0,
+        };
+        translator.lookup.emit_stubs(&mut translator.cache);
+        translator.lookup.clear();
+        translator
+    }
+
+    /// Translates what an unlinked branch leads to, and returns where the target goes on. The arguments are
+    /// the context's fields. Where there is no code, that is the original address, so that it faults there.
+    pub fn link(&mut self, code: &mut dyn Code, exit: u32, site: u32, target: u64) -> Result<u64, Error> {
+        if self.cache.is_full() || self.graph.probes.len() > COUNTERS.len / 8 {
+            return Err(Error::CacheFull);
+        }
+        self.links_since_layout += 1;
+        self.weight = 0.0;
+        let resume = if exit == INDIRECT_EXIT {
+            let (from, kind) = self.graph.site(site).ok_or(Error::UnknownBranch)?;
+            if Fetched::at(code, target).is_none() {
+                return Ok(target);
+            }
+            let edge = self.graph.find_or_add(code, from, target, kind);
+            let to = self.edge_landing(code, edge);
+            self.trace(code, to);
+            self.lookup.enter
+        } else {
+            match self.exits.get(exit as usize).ok_or(Error::UnknownBranch)?.1 {
+                Goal::Code(address) if Fetched::at(code, address).is_none() => return Ok(address),
+                _ => self.resolve(code, exit as usize),
+            }
+        };
+        self.work_down_to(code, 0.0);
+        Ok(resume)
+    }
+
+    /// The original state at a cache address, or `None` in the middle of code that the translator added.
+    pub fn origin(&self, address: u64) -> Option<Origin> {
+        self.cache.origin(address)
+    }
+
+    /// What each counter or log entry stands for. The list only grows, until the next layout.
+    pub fn probes(&self) -> &[Probe] {
+        &self.graph.probes
+    }
+
+    /// Notes one run's counters, to learn which paths are hot.
+    pub fn sample(&mut self, counters: &[u32]) {
+        self.graph.sample(counters);
+    }
+
+    /// Says that the code in `range` has been replaced. Safe while the target runs.
+    pub fn invalidate(&mut self, range: &Range<u64>) {
+        self.graph.forget(range);
+        self.liveness.forget();
+        self.abandon_translations();
+    }
+
+    /// Whether enough code has been added piecemeal for [`Self::lay_out`] to pay.
+    pub fn is_untidy(&self) -> bool {
+        self.links_since_layout > self.graph.edges.len() / 64
+    }
+
+    /// Whether [`Self::lay_out`] must make room before the next run.
+    pub fn is_crowded(&self) -> bool {
+        self.cache.is_half_full() && self.links_since_layout > 0
+    }
+
+    /// Emits all known code again with hot paths straight and together, and renumbers the probes.
+    /// No process may be inside the cache.
+    pub fn lay_out(&mut self, code: &mut dyn Code) {
+        self.graph.weigh();
+        self.cache.clear();
+        self.exits.clear();
+        self.lookup.emit_stubs(&mut self.cache);
+        self.abandon_translations();
+        self.links_since_layout = 0;
+        for least in [WARM, 0.0] {
+            self.work_down_to(code, least);
+            // In order of discovery, a call comes before the return to it and so gets that code behind it.
+            for id in 0..self.graph.edges.len() {
+                let edge = &self.graph.edges[id];
+                if edge.weight >= least && matches!(edge.what.kind, ProbeKind::Indirect | ProbeKind::Return) {
+                    self.land_soon(&[id]);
+                    self.work_down_to(code, least);
+                }
+            }
+        }
+    }
+
+    /// Makes every dispatch miss. Old code stays where it is, since another process may be running it.
+    fn abandon_translations(&mut self) {
+        self.translated.clear();
+        self.callees.clear();
+        self.lookup.clear();
+        self.work.clear();
+        self.graph.edges.iter_mut().for_each(|edge| edge.placed = false);
+    }
+
+    /// Emits the waiting code of at least that weight, heaviest first.
+    fn work_down_to(&mut self, code: &mut dyn Code, least: f32) {
+        while let Some(&(weight, work)) = self.work.peek().filter(|(weight, _)| *weight >= least.to_bits()) {
+            self.work.pop();
+            self.weight = f32::from_bits(weight);
+            match work {
+                _ if self.cache.is_full() => {}
+                Work::Exit(exit) => drop(self.resolve(code, exit)),
+                Work::Landing(edge) if self.graph.edges[edge].placed => {}
+                Work::Landing(edge) => {
+                    let to = self.edge_landing(code, edge);
+                    self.trace(code, to);
+                }
+            }
+        }
+    }
+
+    /// Points an exit at its goal, emitting what is missing, and returns the goal's address.
+    fn resolve(&mut self, code: &mut dyn Code, exit: usize) -> u64 {
+        let (patch, goal) = self.exits[exit];
+        let existing = match goal {
+            Goal::Code(address) => self.translated.get(&address).copied(),
+            Goal::Callee { address, carrier } => self.callees.get(&(address, carrier)).copied(),
+            Goal::Edge { from, to, .. } => self.graph.find(from, to).and_then(|edge| self.shortcut(edge)),
+            Goal::Version { .. } | Goal::CallDispatch { .. } => None,
+        };
+        let address = existing.unwrap_or(self.cache.here());
+        if existing.is_none()
+            && let Some(next) = self.begin(code, goal)
+        {
+            self.trace(code, next);
+        }
+        self.cache.patch(patch, address);
+        address
+    }
+
+    /// Emits what stands between a branch and the original instruction that it leads to, and returns that.
+    fn begin(&mut self, code: &mut dyn Code, goal: Goal) -> Option<u64> {
+        match goal {
+            Goal::Code(address) => Some(address),
+            Goal::Version { address, version: MAX_VERSIONS } => {
+                self.abandon_translations();
+                Some(address)
+            }
+            Goal::Version { address, version } => self.stretch(code, address, version),
+            Goal::Edge { from, to, kind } => {
+                let edge = self.graph.find_or_add(code, from, to, kind);
+                let dead = self.dead_for_probe(code, edge);
+                self.take_edge(edge, dead);
+                Some(to)
+            }
+            Goal::Callee { address, carrier } => {
+                self.callees.insert((address, carrier), self.cache.here());
+                self.callee_entry(carrier);
+                Some(address)
+            }
+            Goal::CallDispatch { from, return_address } => self.call_dispatch(code, from, return_address),
+        }
+    }
+
+    /// Points a branch at a stub that asks for `goal` when a run gets there.
+    pub(crate) fn link_later(&mut self, patch: Patch, goal: Goal) {
+        let mut out = self.cache.stubs();
+        let stub = out.here();
+        out.set_gs(gs::EXIT, self.exits.len() as u32);
+        out.jump_gs(gs::LINK_ENTRY);
+        self.cache.patch(patch, stub);
+        self.exits.push((patch, goal));
+    }
+
+    /// Has `goal` emitted before the target goes on.
+    pub(crate) fn link_soon(&mut self, patch: Patch, goal: Goal, weight: f32) {
+        self.work.push((weight.to_bits(), Work::Exit(self.exits.len())));
+        self.link_later(patch, goal);
+    }
+
+    /// Has landings for `edges` emitted before the target goes on.
+    pub(crate) fn land_soon(&mut self, edges: &[EdgeId]) {
+        for &edge in edges {
+            self.work.push((self.graph.edges[edge].weight.to_bits(), Work::Landing(edge)));
+        }
+    }
+
+    pub(crate) fn jump_to_stub(&mut self, goal: Goal) {
+        let patch = self.cache.code().jump(0);
+        self.link_later(patch, goal);
+    }
+}
