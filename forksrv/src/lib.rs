@@ -4,6 +4,7 @@ mod config;
 mod error;
 mod executor;
 mod outcome;
+pub mod pt;
 
 pub use config::{Config, MAX_INPUT_LEN, Output, Reset, Target, Tracer};
 pub use error::Error;
