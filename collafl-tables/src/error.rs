@@ -22,6 +22,16 @@ pub enum Error {
         /// What is wrong with it.
         flaw: Flaw,
     },
+    /// A library that a module needs is in none of the places where the loader looks.
+    #[error(
+        "{needed_by:?} needs {name:?}, which was not found; install it, or add its folder to LD_LIBRARY_PATH"
+    )]
+    MissingLibrary {
+        /// The library.
+        name: PathBuf,
+        /// The module that names it.
+        needed_by: PathBuf,
+    },
 }
 
 /// What makes a file's contents unusable.

@@ -8,6 +8,11 @@ use crate::cache::Record;
 use crate::table::{ContentHash, Table};
 use crate::{Cache, Edge, Location, ModuleId};
 
+/// The size of a bitmap for so many edges: 64 Ki slots, doubled until they fit.
+pub fn map_size(edges: usize) -> usize {
+    edges.next_power_of_two().max(64 << 10)
+}
+
 /// A module and its range of slots.
 pub struct Module {
     pub name: String,
@@ -43,10 +48,6 @@ pub struct Layout {
 impl Layout {
     pub fn used_slots(&self) -> usize {
         self.used as usize
-    }
-
-    pub fn run_time_edge_count(&self) -> usize {
-        self.run_time_edges.len()
     }
 
     /// Gives the record the next slots. Returns the edge's slot, or the module's number.

@@ -8,6 +8,7 @@ mod cache;
 mod elf;
 mod error;
 mod layout;
+mod libraries;
 mod load;
 mod mapped;
 mod recover;
@@ -18,6 +19,7 @@ mod table;
 
 pub use cache::Cache;
 pub use error::{Error, Flaw};
+pub use libraries::{is_runtime_library, needed_libraries};
 pub use slot_map::SlotMap;
 pub use summary::{Counts, Summary};
 

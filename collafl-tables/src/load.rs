@@ -5,6 +5,8 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fs, panic, thread};
 
+use memmap2::Mmap;
+
 use crate::elf::Image;
 use crate::mapped::map_file;
 use crate::recover::recover;
@@ -18,9 +20,17 @@ pub struct Loaded {
     pub table: Table,
 }
 
+pub fn map_module(path: &Path) -> Result<Mmap, Error> {
+    map_file(path).map_err(|cause| Error::Unreadable { path: path.into(), cause })
+}
+
+pub fn parse_module<'a>(path: &Path, file: &'a [u8]) -> Result<Image<'a>, Error> {
+    Image::parse(file).map_err(|flaw| Error::Unusable { path: path.into(), flaw })
+}
+
 pub fn load(path: &Path, cache: &Cache) -> Result<Loaded, Error> {
-    let file = map_file(path).map_err(|cause| Error::Unreadable { path: path.into(), cause })?;
-    let image = Image::parse(&file).map_err(|flaw| Error::Unusable { path: path.into(), flaw })?;
+    let file = map_module(path)?;
+    let image = parse_module(path, &file)?;
     let content = ContentHash::of(&file);
     let table = cache.table(content).unwrap_or_else(|| {
         let table = Table::build(&recover(&image), content);

@@ -4,12 +4,10 @@ use std::io;
 use std::path::Path;
 
 use crate::cache::{Log, Record};
-use crate::layout::Layout;
+use crate::layout::{Layout, map_size};
 use crate::load::{Loaded, load, load_all};
 use crate::table::ContentHash;
 use crate::{Cache, Edge, Error, ModuleId, Summary};
-
-const MIN_SIZE: usize = 64 << 10;
 
 /// The slots of one program: its modules' tables and the edges first seen at run time.
 ///
@@ -76,7 +74,7 @@ impl SlotMap {
 
     /// The bitmap's size in slots: 64 Ki, doubled until the edges fit. It can grow with any new edge or module.
     pub fn size(&self) -> usize {
-        self.edge_count().next_power_of_two().max(MIN_SIZE)
+        map_size(self.edge_count())
     }
 
     /// How many slots belong to an edge. They are the slots below this number.
@@ -88,7 +86,7 @@ impl SlotMap {
     pub fn summary(&self) -> Summary {
         let modules = self.layout.modules[..self.start_modules].iter();
         let tables: Vec<_> = modules.filter_map(|module| module.table(&self.cache)).collect();
-        Summary::of(&tables, self.layout.run_time_edge_count())
+        Summary::of(&tables)
     }
 
     fn find_or_add(&mut self, record: Record) -> u32 {

@@ -129,3 +129,67 @@ fn claim_fmul(prevs: &[u64], cur: u64, first_z: i32, taken: &mut [bool]) -> Opti
     }
     Some(Formula::Fmul { x, z })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use rand::rngs::Xoshiro256PlusPlus;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    /// Blocks with no edge, two edges or a switch's worth, which lead at most `reach` blocks away.
+    fn random_links(random: &mut Xoshiro256PlusPlus, blocks: u32, reach: u32) -> Vec<Link> {
+        let mut links = BTreeSet::new();
+        for from in 0..blocks {
+            let fan_out = if random.random_ratio(1, 50) { random.random_range(3..60) } else { 1 };
+            if random.random() {
+                links.insert(Link { from, to: (from + 1) % blocks });
+                let nearby = from.saturating_sub(reach)..(from + reach).min(blocks);
+                links.extend((0..fan_out).map(|_| Link { from, to: random.random_range(nearby.clone()) }));
+            }
+        }
+        links.into_iter().collect()
+    }
+
+    #[test]
+    fn random_graphs_get_each_slot_once_from_the_right_formula() {
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+        let mut uses = [0; 4];
+        for _ in 0..400 {
+            let (blocks, reach) = (random.random_range(1..400), random.random_range(1..100));
+            let links = random_links(&mut random, blocks, reach);
+            let solution = Solution::find(blocks as usize, &links);
+            assert_eq!(BTreeSet::from_iter(&solution.keys).len(), blocks as usize);
+
+            let mut slots = Vec::new();
+            for &link in &links {
+                let predecessors = links.iter().filter(|other| other.to == link.to).count();
+                let [prev, cur] = [link.from, link.to].map(|block| i128::from(solution.keys[block as usize]));
+                let (kind, slot) = match solution.formulas[link.to as usize].unwrap() {
+                    Formula::Fsingle { slot } => (0, slot.into()),
+                    Formula::Fhash => (1, solution.hashed[&(prev as u64, cur as u64)].into()),
+                    Formula::Fmul { x, z } => {
+                        (2 + usize::from(cur >> x != 0), ((cur >> x) ^ (prev >> Y)) + i128::from(z))
+                    }
+                };
+                assert_eq!(kind == 0, predecessors == 1);
+                assert_eq!(slot, solution.slot(link).into());
+                uses[kind] += 1;
+                slots.push(slot);
+            }
+            slots.sort_unstable();
+            assert!(slots.into_iter().eq(0..links.len() as i128));
+        }
+        assert!(!uses.contains(&0), "Fsingle, Fhash, and Fmul without and with `cur`: {uses:?}");
+    }
+
+    #[test]
+    fn edges_stay_beside_their_neighbours_in_a_large_graph() {
+        let links = random_links(&mut Xoshiro256PlusPlus::seed_from_u64(2), 100_000, 200);
+        let solution = Solution::find(100_000, &links);
+        let distances = links.iter().zip(0..).map(|(&link, rank)| solution.slot(link).abs_diff(rank));
+        assert!(distances.max().unwrap() < 256);
+    }
+}

@@ -3,6 +3,7 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
+use crate::layout::map_size;
 use crate::recover::block_at;
 use crate::table::Table;
 
@@ -28,14 +29,14 @@ pub struct Summary {
     pub modules: Vec<Counts>,
     /// The sum over the modules.
     pub total: Counts,
-    /// Edges that runs of this program have added so far.
-    pub run_time_edges: usize,
+    /// The bitmap's size in slots before the first run.
+    pub map_size: usize,
     /// Static edges that would share their slot with another under AFL's hash.
     pub afl_colliding_edges: usize,
 }
 
 impl Summary {
-    pub(crate) fn of(tables: &[&Table], run_time_edges: usize) -> Self {
+    pub(crate) fn of(tables: &[&Table]) -> Self {
         let modules: Vec<_> = tables.iter().map(|table| table.counts()).collect();
         let sum = |field: fn(&Counts) -> usize| modules.iter().map(field).sum();
         let total = Counts {
@@ -45,7 +46,12 @@ impl Summary {
             fhash: sum(|counts| counts.fhash),
             fsingle: sum(|counts| counts.fsingle),
         };
-        Self { modules, total, run_time_edges, afl_colliding_edges: afl_colliding_edges(tables) }
+        Self {
+            modules,
+            total,
+            map_size: map_size(total.edges),
+            afl_colliding_edges: afl_colliding_edges(tables),
+        }
     }
 }
 

@@ -59,3 +59,40 @@ pub fn make_room(shelf: &Path, limits: Limits) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::super::Log;
+    use super::*;
+
+    fn set_age(path: &Path, hours: u64) {
+        File::open(path).unwrap().set_modified(SystemTime::now() - Duration::from_hours(hours)).unwrap();
+    }
+
+    #[test]
+    fn the_oldest_tables_go_when_either_limit_is_passed() {
+        for limits in [Limits { bytes: 25, entries: 9 }, Limits { bytes: 999, entries: 2 }] {
+            let shelf = tempfile::tempdir().unwrap();
+            let paths = [3, 1, 4, 2].map(|hours| {
+                let path = shelf.path().join(hours.to_string());
+                fs::write(&path, [0; 10]).unwrap();
+                set_age(&path, hours);
+                path
+            });
+            make_room(shelf.path(), limits);
+            assert_eq!(paths.map(|path| path.exists()), [false, true, false, true]);
+        }
+    }
+
+    #[test]
+    fn a_log_in_use_stays() {
+        let shelf = tempfile::tempdir().unwrap();
+        let [used, idle] = ["used", "idle"].map(|name| shelf.path().join(name));
+        let _log = Log::open(&used).unwrap();
+        drop(Log::open(&idle).unwrap());
+        make_room(shelf.path(), Limits { bytes: 0, entries: 0 });
+        assert_eq!((used.exists(), idle.exists()), (true, false));
+    }
+}

@@ -4,6 +4,7 @@
 //! damaged, and no count or size from the file is trusted further than the file's own length.
 
 mod frames;
+mod needs;
 mod pointers;
 mod symbols;
 
@@ -16,6 +17,7 @@ use goblin::elf::{Elf, Header, ProgramHeader, SectionHeader, dynamic, header};
 
 use crate::Flaw;
 
+pub use needs::c_string;
 pub use pointers::Pointers;
 
 const PAGE: u64 = 4096;
@@ -155,10 +157,15 @@ impl<'a> Image<'a> {
 
     /// The value of a tag in the dynamic segment.
     fn dynamic(&self, tag: u64) -> Option<u64> {
-        let segment = self.segment(PT_DYNAMIC)?;
-        records(self.bytes_at(segment.p_vaddr, segment.p_filesz)?)
+        self.dynamic_values(tag).next()
+    }
+
+    fn dynamic_values(&self, tag: u64) -> impl Iterator<Item = u64> {
+        let bytes =
+            self.segment(PT_DYNAMIC).and_then(|segment| self.bytes_at(segment.p_vaddr, segment.p_filesz));
+        records(bytes.unwrap_or_default())
             .take_while(|&[found, _]| found != dynamic::DT_NULL)
-            .find_map(|[found, value]| (found == tag).then_some(value))
+            .filter_map(move |[found, value]| (found == tag).then_some(value))
     }
 
     /// The bytes that a pair of dynamic tags locates.

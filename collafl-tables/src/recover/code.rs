@@ -13,6 +13,9 @@ pub const BLOCK: u8 = 4;
 /// A function starts here, so registers hold nothing known.
 pub const FUNCTION: u8 = 8;
 
+/// Compilers align to at most a cache line.
+const MAX_PADDING: u32 = 64;
+
 /// The executable parts of a module, with a set of the flags above for each byte.
 pub struct Code<'a> {
     pub image: &'a Image<'a>,
@@ -55,6 +58,26 @@ impl<'a> Code<'a> {
         let (piece, position) = self.locate(offset)?;
         let bytes = &self.pieces[piece].bytes[position..];
         Some(Decoder::with_ip(64, bytes, self.image.address_of(offset), DecoderOptions::NONE))
+    }
+
+    /// Skips one alignment's worth of undecoded no-ops, traps and zeros.
+    pub fn after_padding(&self, start: u32) -> u32 {
+        let mut at = start;
+        while at - start < MAX_PADDING
+            && let Some((piece, position)) = self.locate(at)
+            && self.marks[piece][position] & DECODED == 0
+        {
+            // Looking at the first byte spares most instructions the decoder.
+            at += match self.pieces[piece].bytes[position] {
+                0x00 | 0x90 | 0xcc => 1,
+                0x0f | 0x66 => match self.decoder(at).map(|mut decoder| decoder.decode()) {
+                    Some(nop) if nop.mnemonic() == Mnemonic::Nop => nop.len() as u32,
+                    _ => break,
+                },
+                _ => break,
+            };
+        }
+        at
     }
 
     /// Where blocks start, in ascending order.

@@ -1,7 +1,9 @@
 //! Recursive descent: decodes everything that execution can reach from a given place.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
+use hashbrown::HashSet;
 use iced_x86::{Instruction, Mnemonic, OpKind};
 
 use super::code::{BLOCK, Code, DECODED, FUNCTION, Flow, INSTRUCTION};
@@ -21,26 +23,34 @@ pub struct Explorer<'a> {
     /// Places whose address the code takes.
     pub references: Vec<u32>,
     pointers: &'a Pointers<'a>,
+    /// Sorted by start.
+    frames: &'a [Range<u32>],
     /// Jumps whose table has no known length.
-    open_tables: Vec<(u32, JumpTable)>,
+    open_tables: Vec<(Origin, JumpTable)>,
+    table_starts: HashSet<u32>,
     functions: Vec<u32>,
-    /// What is left of the current function. Code after a call waits longest: the callee may never return, and
+    /// What is left of the current function. Code after a call waits: the callee may never return, and
     /// a trail through it would then be false.
     pending: VecDeque<Run>,
+    /// Code after a call and padding, which is most often the sign of such a callee.
+    doubtful: VecDeque<Run>,
     runs: Vec<Run>,
     trail_budget: usize,
     entry_budget: usize,
 }
 
 impl<'a> Explorer<'a> {
-    pub fn new(code: Code<'a>, pointers: &'a Pointers<'a>) -> Self {
+    pub fn new(code: Code<'a>, pointers: &'a Pointers<'a>, frames: &'a [Range<u32>]) -> Self {
         Self {
             edges: Vec::new(),
             references: Vec::new(),
             pointers,
+            frames,
             open_tables: Vec::new(),
+            table_starts: HashSet::new(),
             functions: Vec::new(),
             pending: VecDeque::new(),
+            doubtful: VecDeque::new(),
             runs: Vec::new(),
             trail_budget: BASE_BUDGET + code.size(),
             entry_budget: BASE_BUDGET + code.size() / 2,
@@ -59,15 +69,43 @@ impl<'a> Explorer<'a> {
     pub fn explore(&mut self) {
         while let Some(start) = self.functions.pop() {
             self.runs.clear();
+            let mut entered = self.open_tables.len();
             self.pending.push_back(Run { start, reached_from: None });
-            while let Some(run) = self.pending.pop_front() {
-                self.decode(run);
+            self.decode_pending();
+            while let Some(&(jump, table)) = self.open_tables.get(entered) {
+                self.enter_open_table(jump, table);
+                entered += 1;
             }
         }
     }
 
-    /// Reads the tables that have no range check. By now their cases have been decoded as gaps and the start of
-    /// whatever follows each table is among the references, which together show where a table ends.
+    fn decode_pending(&mut self) {
+        while let Some(run) = self.pending.pop_front().or_else(|| self.doubtful.pop_front()) {
+            self.decode(run);
+        }
+    }
+
+    /// Decodes the cases of a table of unknown length that lie in the jump's own function, which gives the switches
+    /// within them a trail. Case by case, because one of those may own the table that ends this one.
+    fn enter_open_table(&mut self, jump: Origin, table: JumpTable) {
+        let frame = self.frames.partition_point(|frame| frame.start <= jump.instruction).checked_sub(1);
+        let frame = frame.map_or(0..0, |frame| self.frames[frame].clone());
+        for (place, case) in table.entries(self.code.image, self.pointers) {
+            let is_next_table = place != table.start && self.table_starts.contains(&place);
+            let splits_instruction =
+                self.code.marks_at(case).unwrap_or(DECODED) & (DECODED | INSTRUCTION) == DECODED;
+            if is_next_table || splits_instruction || !frame.contains(&case) || self.entry_budget == 0 {
+                return;
+            }
+            self.entry_budget -= 1;
+            self.pending.push_back(Run { start: case, reached_from: Some(jump) });
+            self.code.mark(case, BLOCK);
+            self.decode_pending();
+        }
+    }
+
+    /// Makes the edges of tables of unknown length. By now their cases have been decoded and the start of whatever
+    /// follows each table is among the references, which together show where a table ends.
     pub fn close_open_tables(&mut self) {
         self.references.sort_unstable();
         for (jump, table) in std::mem::take(&mut self.open_tables) {
@@ -75,7 +113,7 @@ impl<'a> Explorer<'a> {
             let end = self.references.get(next).copied().unwrap_or(u32::MAX);
             for destination in self.read_table(table, end, INSTRUCTION) {
                 self.code.mark(destination, BLOCK);
-                self.edges.push((jump, destination));
+                self.edges.push((jump.instruction, destination));
             }
         }
     }
@@ -137,7 +175,9 @@ impl<'a> Explorer<'a> {
                     self.add_function(callee);
                 }
                 if self.starts_new_block(next) {
-                    self.pending.push_back(Run { start: next, reached_from: Some(here) });
+                    let is_padded = self.code.after_padding(next) != next;
+                    let queue = if is_padded { &mut self.doubtful } else { &mut self.pending };
+                    queue.push_back(Run { start: next, reached_from: Some(here) });
                 }
             }
             Flow::Stop => {}
@@ -174,8 +214,9 @@ impl<'a> Explorer<'a> {
         let mut trail = Trail::new(&self.code, &self.runs, jump, &mut self.trail_budget);
         let Some(table) = JumpTable::behind(&mut trail, self.code.image) else { return };
         self.references.push(table.start);
+        self.table_starts.insert(table.start);
         if table.len.is_none() {
-            self.open_tables.push((jump.instruction, table));
+            self.open_tables.push((jump, table));
             return;
         }
         for destination in self.read_table(table, u32::MAX, 0) {
@@ -186,8 +227,9 @@ impl<'a> Explorer<'a> {
 
     /// The table's destinations, up to `end` or the first that is not code with the `required` marks.
     fn read_table(&mut self, table: JumpTable, end: u32, required: u8) -> Vec<u32> {
-        let destinations: Vec<_> = (table.destinations(self.code.image, self.pointers, end))
-            .take_while(|&to| self.code.marks_at(to).is_some_and(|marks| marks & required == required))
+        let is_case = |to| self.code.marks_at(to).is_some_and(|marks| marks & required == required);
+        let destinations: Vec<_> = (table.entries(self.code.image, self.pointers))
+            .map_while(|(place, to)| (place < end && is_case(to)).then_some(to))
             .take(self.entry_budget)
             .collect();
         self.entry_budget -= destinations.len();

@@ -33,32 +33,16 @@ pub fn sweep(explorer: &mut Explorer, range: Range<u32>) {
     };
     let mut at = range.start;
     while let Some(gap) = (at < end).then(|| next_where(&explorer.code, at, 0)).flatten() {
-        at = after_padding(&explorer.code, gap, end);
-        if at < end {
-            try_pointer(explorer, at);
+        at = explorer.code.after_padding(gap);
+        if at == gap {
+            try_pointer(explorer, gap);
+            at = next_where(&explorer.code, gap, DECODED).unwrap_or(end);
         }
-        at = next_where(&explorer.code, at, DECODED).unwrap_or(end);
     }
 }
 
 fn is_unexplored(code: &Code, offset: u32) -> bool {
     code.marks_at(offset).is_some_and(|marks| marks & DECODED == 0)
-}
-
-fn after_padding(code: &Code, mut at: u32, end: u32) -> u32 {
-    while at < end && is_unexplored(code, at) {
-        if code.image.read(at) == Some([0]) {
-            at += 1;
-            continue;
-        }
-        match code.decoder(at).map(|mut decoder| decoder.decode()) {
-            Some(filler) if matches!(filler.mnemonic(), Mnemonic::Nop | Mnemonic::Int3) => {
-                at += filler.len() as u32
-            }
-            _ => break,
-        }
-    }
-    at
 }
 
 fn looks_like_code(code: &Code, start: u32) -> bool {

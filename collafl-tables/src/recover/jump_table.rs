@@ -10,7 +10,7 @@ use crate::elf::{Image, Pointers};
 const MAX_CHECK_DISTANCE: usize = 48;
 
 #[derive(Clone, Copy)]
-enum Entries {
+enum EntryKind {
     /// 64-bit addresses: non-PIE switches, computed `goto` and tail calls through arrays.
     Absolute,
     /// 32-bit distances from this address: position-independent switches.
@@ -23,7 +23,7 @@ pub struct JumpTable {
     pub start: u32,
     /// Unknown where the compiler needed no range check, as for a Rust `match` or a masked index.
     pub len: Option<u32>,
-    entries: Entries,
+    kind: EntryKind,
 }
 
 impl JumpTable {
@@ -34,32 +34,32 @@ impl JumpTable {
             OpKind::Register => trail.source(jump.op0_register(), 0)?,
             _ => (0, jump),
         };
-        let (access, entries) = match summands(&source) {
+        let (access, kind) = match summands(&source) {
             Some((a, b)) => [(a, b), (b, a)].into_iter().find_map(|(entry, anchor)| {
                 let (load_step, load) = trail.source(entry, step)?;
                 let access = Access::of(trail, load_step, &load, 4)?;
-                Some((access, Entries::RelativeTo(constant(trail, anchor, step)?)))
+                Some((access, EntryKind::RelativeTo(constant(trail, anchor, step)?)))
             })?,
-            None => (Access::of(trail, step, &source, 8)?, Entries::Absolute),
+            None => (Access::of(trail, step, &source, 8)?, EntryKind::Absolute),
         };
-        Some(Self { start: image.offset_of(access.table)?, len: access.checked_len(trail), entries })
+        Some(Self { start: image.offset_of(access.table)?, len: access.checked_len(trail), kind })
     }
 
-    /// The destinations, up to the table's length, `end` or the first entry that points outside the module.
-    pub fn destinations<'a>(
+    /// Each entry's place and destination, up to the table's length or the first that points outside the module.
+    pub fn entries<'a>(
         self,
         image: &'a Image,
         pointers: &'a Pointers,
-        end: u32,
-    ) -> impl Iterator<Item = u32> + 'a {
-        let entry_size = if matches!(self.entries, Entries::Absolute) { 8 } else { 4 };
-        let places = (self.start..end).step_by(entry_size).take(self.len.unwrap_or(u32::MAX) as usize);
-        places.map_while(move |place| match self.entries {
-            Entries::Absolute => pointers.at(place),
-            Entries::RelativeTo(anchor) => {
+    ) -> impl Iterator<Item = (u32, u32)> + 'a {
+        let destination = move |place| match self.kind {
+            EntryKind::Absolute => pointers.at(place),
+            EntryKind::RelativeTo(anchor) => {
                 image.offset_of(anchor.wrapping_add_signed(i32::from_le_bytes(image.read(place)?).into()))
             }
-        })
+        };
+        let entry_size = if matches!(self.kind, EntryKind::Absolute) { 8 } else { 4 };
+        let places = (self.start..u32::MAX).step_by(entry_size).take(self.len.unwrap_or(u32::MAX) as usize);
+        places.map_while(move |place| Some((place, destination(place)?)))
     }
 }
 

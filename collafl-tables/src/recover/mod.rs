@@ -27,17 +27,17 @@ pub fn block_at(blocks: &[u32], offset: u32) -> usize {
 
 /// Recovers the graph, going from the surest evidence to the weakest. The result depends on the file alone.
 pub fn recover(image: &Image) -> Graph {
-    let frames = image.frames();
+    let frames = without_overlaps(image.frames());
     let sections = image.code_sections();
     // Without section headers only a frame description tells code from the constants in the same segment.
     let (pieces, all_code) = if sections.is_empty() {
-        (image.code_segments(), without_overlaps(frames.clone()))
+        (image.code_segments(), frames.clone())
     } else {
         let ranges = sections.iter().map(|section| section.range()).collect();
         (sections, ranges)
     };
     let pointers = Pointers::of(image);
-    let mut explorer = Explorer::new(Code::new(image, pieces), &pointers);
+    let mut explorer = Explorer::new(Code::new(image, pieces), &pointers, &frames);
 
     for start in frames.iter().map(|frame| frame.start).chain(image.declared_functions()) {
         explorer.add_function(start);
@@ -64,10 +64,13 @@ pub fn recover(image: &Image) -> Graph {
 fn without_overlaps(mut ranges: Vec<Range<u32>>) -> Vec<Range<u32>> {
     ranges.sort_by_key(|range| range.start);
     let mut end = 0;
-    for range in &mut ranges {
-        range.start = range.start.max(end);
-        end = end.max(range.end);
-    }
+    ranges.retain(|range| {
+        let is_clear = range.start >= end && !range.is_empty();
+        if is_clear {
+            end = range.end;
+        }
+        is_clear
+    });
     ranges
 }
 
