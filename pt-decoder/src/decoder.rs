@@ -2,24 +2,23 @@
 
 use std::ops::Range;
 
-use crate::flow::{Flow, State, affects_flow};
-use crate::graph::Graph;
-use crate::hits::Hits;
-use crate::packet::{self, Packet, Parser};
+use crate::engine::Engine;
+use crate::packet::{self, Parser};
 use crate::{Code, Edge, EdgeId, ErrorKind, Summary};
+
+/// The cache counts in 32 bits, and a byte of trace is one hit at most.
+const SETTLE_INTERVAL: usize = 1 << 28;
 
 /// Turns traces of one program into edge counts. Keep it from trace to trace: it learns the code as it goes.
 pub struct Decoder {
-    graph: Graph,
-    call_stack: Option<Vec<u64>>,
-    hits: Hits,
-    taken: Vec<EdgeId>,
-    state: State,
+    engine: Engine,
     parser: Parser,
     /// The end of the last piece, where it could not be decoded without the next.
     carry: Vec<u8>,
     /// Bytes of this trace that are done with.
     offset: u64,
+    /// Bytes fed since the engine last settled its counts.
+    unsettled: usize,
     summary: Summary,
     ids_reset: bool,
 }
@@ -29,24 +28,21 @@ impl Decoder {
     ///
     /// `filter` holds the address ranges that the CPU was told to trace; none means all code.
     pub fn new(filter: &[Range<u64>]) -> Self {
-        Self::build(filter, None)
+        Self::build(filter, false)
     }
 
     /// A slower decoder that keeps a call stack, and so reads traces with or without return compression.
     pub fn with_return_compression(filter: &[Range<u64>]) -> Self {
-        Self::build(filter, Some(Vec::new()))
+        Self::build(filter, true)
     }
 
-    fn build(filter: &[Range<u64>], call_stack: Option<Vec<u64>>) -> Self {
+    fn build(filter: &[Range<u64>], keeps_calls: bool) -> Self {
         Self {
-            graph: Graph::new(filter.to_vec(), call_stack.is_some()),
-            call_stack,
-            hits: Hits::default(),
-            taken: Vec::new(),
-            state: State::LOST,
+            engine: Engine::new(filter, keeps_calls),
             parser: Parser::default(),
             carry: Vec::new(),
             offset: 0,
+            unsettled: 0,
             summary: Summary::default(),
             ids_reset: false,
         }
@@ -61,23 +57,30 @@ impl Decoder {
 
     /// Starts a trace that comes in pieces: [`Self::feed`] each, then [`Self::finish`].
     pub fn begin(&mut self) {
-        if self.graph.is_half_full() {
+        if self.engine.graph().is_half_full() {
             self.forget_code();
         }
-        self.hits.clear();
-        self.state = State::LOST;
+        self.engine.begin();
         self.parser = Parser::default();
         self.carry.clear();
         self.offset = 0;
+        self.unsettled = 0;
         self.summary = Summary::default();
     }
 
     /// Decodes the next piece of the trace. A piece may end anywhere, even inside a packet.
     pub fn feed(&mut self, piece: &[u8], code: &mut impl Code) {
-        self.feed_dyn(piece, code);
+        for part in piece.chunks(SETTLE_INTERVAL / 2) {
+            self.feed_part(part, code);
+        }
     }
 
-    fn feed_dyn(&mut self, mut piece: &[u8], code: &mut dyn Code) {
+    fn feed_part(&mut self, mut piece: &[u8], code: &mut dyn Code) {
+        self.unsettled += piece.len();
+        if self.unsettled > SETTLE_INTERVAL {
+            self.engine.settle();
+            self.unsettled = piece.len();
+        }
         while !self.carry.is_empty() && !piece.is_empty() {
             let mut joined = std::mem::take(&mut self.carry);
             let lent = piece.len().min(4 * packet::MAX_LEN);
@@ -98,7 +101,8 @@ impl Decoder {
 
     /// Ends the trace. Its edges are then in [`Self::hits`].
     pub fn finish(&mut self) -> Summary {
-        if !self.state.is_lost() {
+        self.engine.settle();
+        if !self.engine.is_lost() {
             self.summary.cut_short = !self.carry.is_empty();
         } else if self.summary.errors == 0 {
             self.summary.record(0, ErrorKind::NoPsb);
@@ -109,7 +113,7 @@ impl Decoder {
 
     /// Each edge of the last trace, once, with the number of times it was taken.
     pub fn hits(&self) -> impl ExactSizeIterator<Item = (EdgeId, u64)> {
-        self.hits.iter()
+        self.engine.hits().iter()
     }
 
     /// The address of an edge's branch and of its destination.
@@ -117,7 +121,7 @@ impl Decoder {
     /// # Panics
     /// If `id` is from before the last [`Summary::ids_reset`], and no edge has it now.
     pub fn edge(&self, id: EdgeId) -> (u64, u64) {
-        self.graph.edges()[id as usize]
+        self.engine.graph().edges()[id as usize]
     }
 
     /// [`Self::hits`] by address, sorted.
@@ -136,15 +140,13 @@ impl Decoder {
     /// If the decoder has looked at any of it, it forgets all code and the last trace's hits, and the next
     /// summary has [`Summary::ids_reset`].
     pub fn invalidate(&mut self, range: Range<u64>) {
-        if self.graph.depends_on(&range) {
+        if self.engine.graph().depends_on(&range) {
             self.forget_code();
         }
     }
 
     fn forget_code(&mut self) {
-        self.graph.clear();
-        self.hits = Hits::default();
-        self.state = State::LOST;
+        self.engine.forget_code();
         self.ids_reset = true;
     }
 
@@ -152,11 +154,19 @@ impl Decoder {
     fn consume<'a>(&mut self, bytes: &'a [u8], code: &mut dyn Code) -> &'a [u8] {
         let mut at = 0;
         loop {
-            if self.state.is_lost() {
+            if self.engine.is_lost() {
                 let (skipped, found) = self.seek_psb(&bytes[at..]);
                 at += skipped;
                 if !found {
                     break;
+                }
+                self.parser = Parser::default();
+            }
+            if !self.parser.in_block() {
+                let done = self.engine.run(&bytes[at..], self.offset + at as u64, code, &mut self.summary);
+                at += done;
+                if done > 0 && self.engine.is_lost() {
+                    continue;
                 }
             }
             let offset = self.offset + at as u64;
@@ -164,13 +174,11 @@ impl Decoder {
                 Ok(None) => break,
                 Ok(Some((packet, len))) => {
                     at += len;
-                    if affects_flow(packet) {
-                        self.interpret(packet, offset, code);
-                    }
+                    self.engine.step(packet, offset, code, &mut self.summary);
                 }
                 Err(kind) => {
                     self.summary.record(offset, kind);
-                    self.state = State::LOST;
+                    self.engine.lose_track();
                 }
             }
         }
@@ -190,21 +198,5 @@ impl Decoder {
         }
         self.summary.resyncs += u64::from(found && self.summary.errors > 0);
         (skipped, found)
-    }
-
-    fn interpret(&mut self, packet: Packet, offset: u64, code: &mut dyn Code) {
-        self.summary.overflows += u64::from(packet == Packet::Ovf);
-        self.taken.clear();
-        let call_stack = self.call_stack.as_mut();
-        let mut flow =
-            Flow { state: self.state, graph: &mut self.graph, code, call_stack, edges: &mut self.taken };
-        let result = flow.step(packet);
-        self.state = flow.state;
-        self.hits.make_room(self.graph.edges().len());
-        self.hits.add(&self.taken, 1);
-        if let Err(kind) = result {
-            self.summary.record(offset, kind);
-            self.summary.resyncs += u64::from(!self.state.is_lost());
-        }
     }
 }

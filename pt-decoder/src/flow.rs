@@ -196,10 +196,12 @@ impl Flow<'_> {
 
     /// Spends the pending results, starting at `branch`, until they run out or a TIP is needed.
     fn run(&mut self, mut branch: BranchId) -> Result<(), ErrorKind> {
-        while !self.state.pending.is_empty() {
+        let results = self.state.pending;
+        let mut left = results.len();
+        while left > 0 {
+            let taken = results.0 >> (left - 1) & 1 == 1;
             let (link, to) = match self.graph.branch(branch).stop {
                 Stop::Conditional(ways) => {
-                    let taken = self.state.pending.pop();
                     let to = ways[usize::from(taken)];
                     (self.graph.follow_conditional(branch, taken, to, self.code)?, to)
                 }
@@ -208,7 +210,7 @@ impl Flow<'_> {
                     let Some(stack) = &mut self.call_stack else {
                         return Err(ErrorKind::CompressedReturn(self.graph.branch(branch).address));
                     };
-                    let to = stack.pop().filter(|_| self.state.pending.pop());
+                    let to = stack.pop().filter(|_| taken);
                     let to = to.ok_or_else(|| self.mismatch(branch))?;
                     (self.graph.follow_indirect(branch, to, self.code)?, to)
                 }
@@ -216,7 +218,9 @@ impl Flow<'_> {
                 Stop::DeadEnd | Stop::Outside | Stop::NoCode => return Err(self.mismatch(branch)),
             };
             branch = self.take(link, to);
+            left -= 1;
         }
+        self.state.pending = results.newest(left);
         self.state.position = Position::Before(branch);
         Ok(())
     }

@@ -63,8 +63,8 @@ impl Graph {
         }
     }
 
-    pub fn clear(&mut self) {
-        *self = Self::new(self.walker.filter().to_vec(), self.keeps_calls);
+    pub fn filter(&self) -> &[Range<u64>] {
+        self.walker.filter()
     }
 
     pub fn depends_on(&self, range: &Range<u64>) -> bool {

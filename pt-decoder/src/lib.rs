@@ -31,6 +31,7 @@
 mod code;
 mod decoder;
 mod encoder;
+mod engine;
 mod error;
 mod flow;
 mod graph;
@@ -38,6 +39,8 @@ mod hits;
 pub mod packet;
 #[cfg(feature = "reference")]
 pub mod reference;
+mod token;
+mod transitions;
 mod walk;
 
 pub use code::{Code, Image};

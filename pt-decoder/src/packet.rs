@@ -8,6 +8,12 @@ pub const PSB: [u8; 16] = [2, 0x82, 2, 0x82, 2, 0x82, 2, 0x82, 2, 0x82, 2, 0x82,
 /// No packet is longer than a PSB.
 pub(crate) const MAX_LEN: usize = PSB.len();
 
+pub(crate) const SHORT_TNT_RESULTS: u32 = 6;
+pub(crate) const LONG_TNT_RESULTS: u32 = 47;
+/// In the top three bits of a header: the IP is six bytes, sign-extended.
+pub(crate) const SIGN_EXTENDED_IP: u8 = 3;
+pub(crate) const LOW_48: u64 = (1 << 48) - 1;
+
 /// First bytes, and for the four packets with an IP their low five bits.
 pub(crate) mod opcode {
     pub const PAD: u8 = 0x00;
@@ -73,13 +79,12 @@ impl Tnt {
     pub(crate) fn take(&mut self, count: u32) -> Self {
         let left = self.len().saturating_sub(count);
         let oldest = Self(self.0 >> left);
-        self.0 = self.0 & ((1 << left) - 1) | 1 << left;
+        *self = self.newest(left);
         oldest
     }
 
-    /// Removes the oldest result.
-    pub(crate) fn pop(&mut self) -> bool {
-        self.take(1).0 & 1 == 1
+    pub(crate) fn newest(self, count: u32) -> Self {
+        Self(self.0 & ((1 << count) - 1) | 1 << count)
     }
 
     /// These results followed by `newer`, if all fit.
@@ -229,8 +234,6 @@ impl Parser {
     }
 }
 
-pub(crate) const LOW_48: u64 = (1 << 48) - 1;
-
 /// The first eight bytes as a number, with zeros for any that are missing.
 #[inline(always)]
 pub(crate) fn little_endian(bytes: &[u8]) -> u64 {
@@ -240,26 +243,32 @@ pub(crate) fn little_endian(bytes: &[u8]) -> u64 {
     }
 }
 
+/// The length of the TIP, TIP.PGE, TIP.PGD or FUP that starts with `header`, if one does.
+#[inline(always)]
+pub(crate) const fn ip_packet_len(header: u8) -> Option<usize> {
+    if !matches!(header & 0x1f, opcode::TIP | opcode::TIP_PGE | opcode::TIP_PGD | opcode::FUP) {
+        return None;
+    }
+    [Some(1), Some(3), Some(5), Some(7), Some(7), None, Some(9), None][(header >> 5) as usize]
+}
+
 #[inline(always)]
 fn parse_ip_packet(header: u8, payload: &[u8]) -> Result<(Packet, usize), ErrorKind> {
+    let len = ip_packet_len(header).ok_or(ErrorKind::BadPacket)?;
     let word = little_endian(payload);
-    let replacing = |mask: u64| Ip { kept: !mask, bits: word & mask };
-    let (ip, len) = match header >> 5 {
-        0 => (replacing(0), 1),
-        1 => (replacing(0xffff), 3),
-        2 => (replacing(0xffff_ffff), 5),
-        3 => (Ip { kept: 0, bits: sign_extend(word) }, 7),
-        4 => (replacing(LOW_48), 7),
-        6 => (replacing(u64::MAX), 9),
-        _ => return Err(ErrorKind::BadPacket),
+    let ip = if header >> 5 == SIGN_EXTENDED_IP {
+        Ip { kept: 0, bits: sign_extend(word) }
+    } else {
+        let kept = u64::MAX.unbounded_shl(8 * (len as u32 - 1));
+        Ip { kept, bits: word & !kept }
     };
-    match header & 0x1f {
-        opcode::TIP => Ok((Packet::Tip(ip), len)),
-        opcode::TIP_PGE => Ok((Packet::TipPge(ip), len)),
-        opcode::TIP_PGD => Ok((Packet::TipPgd(ip), len)),
-        opcode::FUP => Ok((Packet::Fup(ip), len)),
-        _ => Err(ErrorKind::BadPacket),
-    }
+    let packet = match header & 0x1f {
+        opcode::TIP => Packet::Tip(ip),
+        opcode::TIP_PGE => Packet::TipPge(ip),
+        opcode::TIP_PGD => Packet::TipPgd(ip),
+        _ => Packet::Fup(ip),
+    };
+    Ok((packet, len))
 }
 
 fn parse_cyc(bytes: &[u8]) -> Result<Option<(Packet, usize)>, ErrorKind> {

@@ -4,9 +4,9 @@ mod quirks;
 mod writer;
 
 use quirks::{Disturbance, Quirks};
-use writer::{IpForm, SHORT_TNT_RESULTS, Writer};
+use writer::{IpForm, Writer};
 
-use crate::packet::{Tnt, extended, opcode};
+use crate::packet::{SHORT_TNT_RESULTS, Tnt, extended, opcode};
 
 /// Turns control flow into an Intel PT trace without return compression.
 ///

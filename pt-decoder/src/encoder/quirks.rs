@@ -3,8 +3,8 @@
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::writer::{IpForm, LONG_TNT_RESULTS, SHORT_TNT_RESULTS, Writer};
-use crate::packet::{extended, opcode};
+use super::writer::{IpForm, Writer};
+use crate::packet::{LONG_TNT_RESULTS, SHORT_TNT_RESULTS, extended, opcode};
 
 /// Something that can happen between two instructions.
 #[derive(Clone, Copy)]

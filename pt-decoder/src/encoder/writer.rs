@@ -2,9 +2,6 @@
 
 use crate::packet::{self, LOW_48, Tnt, extended, opcode, sign_extend};
 
-pub const SHORT_TNT_RESULTS: u32 = 6;
-pub const LONG_TNT_RESULTS: u32 = 47;
-
 /// The ways to write an IP, shortest first, each with its code in the header's top bits.
 #[derive(Clone, Copy)]
 pub enum IpForm {
