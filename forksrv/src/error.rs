@@ -1,5 +1,45 @@
 //! Why a target cannot be run.
 
+use std::io;
+
+use crate::Unfit;
+
 /// Each message names the cause and the way out.
 #[derive(Debug, thiserror::Error)]
-pub enum Error {}
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error("{path} {problem}")]
+    Program { path: String, problem: Unfit },
+    #[error("{path} did not start: {cause}; check that it runs from a shell")]
+    Exec { path: String, cause: io::Error },
+    #[error("cannot {action}: {cause}")]
+    Setup { action: String, cause: io::Error },
+    #[error(
+        "no sandbox works here, so the target could change your files\n  namespaces: {namespaces}\n  \
+         Landlock: {landlock}\nallow either of them, or pass --no-sandbox on a machine that you can afford to lose"
+    )]
+    NoSandbox { namespaces: Box<Error>, landlock: Box<Error> },
+    #[error(
+        "cannot trace the target: {0}; run ptfuzz outside strace -f and debuggers, with \
+         kernel.yama.ptrace_scope at 0 or 1, and in a container allow ptrace"
+    )]
+    Ptrace(io::Error),
+    #[error("{0} holds a zero byte, which a program cannot be given; remove it")]
+    NulByte(String),
+    #[error("the input file's extension holds a slash; pass only the part after the dot")]
+    BadExtension,
+    #[error("{0} cannot be the input file; pass -f a file name outside /dev, /proc and /sys")]
+    BadInputPath(String),
+    #[error(
+        "without user namespaces the input cannot be put at {0}, as that would overwrite the real file; \
+         give the target its input as an argument with @@, or allow user namespaces"
+    )]
+    InputPathNeedsNamespaces(String),
+}
+
+impl Error {
+    /// For `map_err`: `action` completes "cannot ...".
+    pub(crate) fn setup<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
+        move |cause| Self::Setup { action: action.into(), cause: cause.into() }
+    }
+}

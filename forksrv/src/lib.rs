@@ -3,10 +3,20 @@
 mod config;
 mod error;
 mod executor;
+mod journal;
+mod native;
 mod outcome;
+mod printable;
+mod program;
 pub mod pt;
+mod sandbox;
 
 pub use config::{Config, MAX_INPUT_LEN, Output, Reset, Target, Tracer};
 pub use error::Error;
 pub use executor::Executor;
+pub use journal::Journal;
+pub use native::{Conditions, Confirmation, FaultPlace, Native, NativeRun};
 pub use outcome::{Hit, Outcome};
+pub use printable::printable_tail;
+pub use program::{Program, Unfit};
+pub use sandbox::{Instance, Launch, ProcessMemory, Sandbox, SandboxKind};

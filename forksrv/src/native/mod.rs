@@ -1,0 +1,133 @@
+//! Runs the untouched binary in a new process, to confirm what the fuzzing loop found.
+
+mod fault;
+mod output;
+mod tracer;
+
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::sync::mpsc::{self, Sender};
+use std::time::{Duration, Instant};
+use std::{io, panic, thread};
+
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+pub use self::fault::FaultPlace;
+use self::output::Capture;
+use self::tracer::Ending;
+use crate::sandbox::KillSwitch;
+use crate::{Error, Launch, Outcome, Sandbox, Target};
+
+/// Runs a target with no agent and no translation, each time in a new instance of the sandbox.
+#[derive(Clone, Debug)]
+pub struct Native {
+    sandbox: Sandbox,
+}
+
+/// What one native run did.
+#[derive(Clone, Debug)]
+pub struct NativeRun {
+    /// A crash of any process, or else how the first process ended.
+    pub outcome: Outcome,
+    /// Its first 16 MiB.
+    pub stdout: Vec<u8>,
+    /// Its last 16 MiB.
+    pub stderr: Vec<u8>,
+    /// For a crash, the instruction at which the signal arrived, if that lies in a file.
+    pub fault: Option<FaultPlace>,
+}
+
+/// The surroundings of a native run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conditions {
+    /// The campaign's address layout, clock and random bytes.
+    Steady,
+    /// The machine's own.
+    Ordinary,
+}
+
+/// Whether an input crashes the untouched binary.
+#[derive(Clone, Debug)]
+pub struct Confirmation {
+    /// The first conditions under which it did; `None` if it did under neither.
+    pub crashed: Option<Conditions>,
+    /// The run that crashed, or else the steady one.
+    pub run: NativeRun,
+}
+
+impl From<Sandbox> for Native {
+    fn from(sandbox: Sandbox) -> Self {
+        Self { sandbox }
+    }
+}
+
+impl Native {
+    /// Checks the program and picks a sandbox.
+    pub fn new(target: &Target) -> Result<Self, Error> {
+        Sandbox::new(target).map(Self::from)
+    }
+
+    /// Runs `input` until every process has ended, one has crashed, or `limit` has passed.
+    ///
+    /// With `steady`, addresses, clocks and random bytes are the campaign's, and sleeps take no time.
+    pub fn run(&self, input: &[u8], limit: Duration, steady: bool) -> Result<NativeRun, Error> {
+        let (capture, writers) = Capture::new().map_err(Error::setup("create a pipe"))?;
+        let (started, on_start) = mpsc::channel();
+        thread::scope(|scope| {
+            // On a thread of its own, the tracer can wait for any tracee and never get the caller's.
+            let tracer = thread::Builder::new()
+                .spawn_scoped(scope, move || self.trace(input, steady, writers, started))
+                .map_err(Error::setup("start a thread"))?;
+            let switch = on_start.recv().ok();
+            let deadline = Instant::now().checked_add(limit);
+            let output = capture.collect(deadline, || switch.iter().for_each(KillSwitch::pull));
+            let ending = tracer.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?;
+            let output = output.map_err(Error::setup("read the target's output"))?;
+            let outcome = match ending.outcome {
+                Outcome::Killed(libc::SIGKILL) if output.timed_out => Outcome::TimedOut,
+                outcome => outcome,
+            };
+            Ok(NativeRun { outcome, stdout: output.stdout, stderr: output.stderr, fault: ending.fault })
+        })
+    }
+
+    /// Tries `input` under steady conditions and, if it does not crash, under ordinary ones.
+    pub fn confirm(&self, input: &[u8], limit: Duration) -> Result<Confirmation, Error> {
+        let crashed = |run: &NativeRun| matches!(run.outcome, Outcome::Crashed(_));
+        let steady = self.run(input, limit, true)?;
+        if crashed(&steady) {
+            return Ok(Confirmation { crashed: Some(Conditions::Steady), run: steady });
+        }
+        let ordinary = self.run(input, limit, false)?;
+        Ok(if crashed(&ordinary) {
+            Confirmation { crashed: Some(Conditions::Ordinary), run: ordinary }
+        } else {
+            Confirmation { crashed: None, run: steady }
+        })
+    }
+
+    /// Holds `writers` to the end, so that the reader keeps the time even if the target closes its own.
+    fn trace(
+        &self,
+        input: &[u8],
+        steady: bool,
+        writers: [io::PipeWriter; 2],
+        started: Sender<KillSwitch>,
+    ) -> Result<Ending, Error> {
+        let [stdout, stderr] = writers.each_ref().map(|writer| Some(writer.as_fd()));
+        let launch = Launch { stdout, stderr, steady, ..Launch::default() };
+        let instance = self.sandbox.spawn_filtered(&launch, Some(tracer::filter(steady)))?;
+        instance.input_file().write_all_at(input, 0).map_err(Error::setup("write the input file"))?;
+        if let limit @ Some(_) = self.sandbox.memory_limit() {
+            prlimit(
+                Pid::from_raw(instance.pid().as_raw()),
+                Resource::As,
+                Rlimit { current: limit, maximum: limit },
+            )
+            .map_err(Error::setup("set the memory limit"))?;
+        }
+        // The receiver outlives this thread.
+        let _ = started.send(instance.kill_switch());
+        tracer::follow(&instance, self.sandbox.identity(), steady).map_err(Error::Ptrace)
+    }
+}

@@ -1,0 +1,236 @@
+//! Follows every thread and process of a native run with ptrace.
+
+use std::cell::RefCell;
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use hashbrown::{HashMap, HashSet};
+use linux_raw_sys::general::{__NR_clock_nanosleep, __NR_nanosleep, __NR_rt_sigreturn};
+use nix::errno::Errno;
+use nix::sys::ptrace::{self, Options};
+use nix::unistd::Pid;
+use ptfuzz_abi::identity::Identity;
+use ptfuzz_abi::steady::Steady;
+
+use super::fault::{Fault, FaultPlace, Handler, is_caught};
+use crate::sandbox::seccomp::{Action, Filter};
+use crate::sandbox::tracee::{steady_auxiliary_vector, wait_for};
+use crate::{Instance, Outcome, ProcessMemory};
+
+/// The calls with which a handler ends its own process.
+const ENDING_CALLS: [i64; 4] = [libc::SYS_exit_group, libc::SYS_kill, libc::SYS_tkill, libc::SYS_tgkill];
+
+/// Stops only the calls that the tracer answers or must know of.
+pub(super) fn filter(steady: bool) -> Filter {
+    let mut filter = Filter::new(Action::Allow);
+    filter.always(&Identity::CALLS, Action::Trace);
+    filter.always(&[__NR_rt_sigreturn], Action::Trace);
+    if steady {
+        filter.always(&Steady::CALLS, Action::Trace);
+        filter.always(&[__NR_nanosleep, __NR_clock_nanosleep], Action::Trace);
+    }
+    filter
+}
+
+pub(super) struct Ending {
+    pub outcome: Outcome,
+    pub fault: Option<FaultPlace>,
+}
+
+struct Thread {
+    identity: Identity,
+    /// Shared by the threads of a process.
+    steady: Option<Rc<RefCell<Steady>>>,
+    /// The fault that was passed on at the last stop.
+    delivering: Option<Fault>,
+    /// Whether the next stop is the first instruction of that fault's handler.
+    entering_handler: bool,
+    /// Outermost first.
+    handlers: Vec<Handler>,
+}
+
+struct Tracer {
+    threads: HashMap<Pid, Thread>,
+    /// New threads that stopped before their parent announced them.
+    unannounced: HashSet<Pid>,
+    crash: Option<Ending>,
+}
+
+/// Runs the instance until none of its processes is left. A crash ends them all.
+pub(super) fn follow(instance: &Instance, identity: Identity, steady: bool) -> io::Result<Ending> {
+    let first = instance.pid();
+    let options = Options::PTRACE_O_EXITKILL
+        | Options::PTRACE_O_TRACESECCOMP
+        | Options::PTRACE_O_TRACECLONE
+        | Options::PTRACE_O_TRACEFORK
+        | Options::PTRACE_O_TRACEVFORK
+        | Options::PTRACE_O_TRACEEXEC
+        | Options::PTRACE_O_TRACEEXIT;
+    // Here and below, a request fails only if the thread was killed, which a later wait reports.
+    let _ = ptrace::setoptions(first, options);
+    resume(first, libc::PTRACE_CONT, 0);
+    let threads = [(first, Thread::new(identity, steady.then(Rc::default)))].into();
+    let mut tracer = Tracer { threads, unannounced: HashSet::new(), crash: None };
+    let mut first_outcome = None;
+    loop {
+        let (pid, status) = match wait_for(Pid::from_raw(-1)) {
+            Err(error) if error.raw_os_error() == Some(libc::ECHILD) => break,
+            event => event?,
+        };
+        if libc::WIFSTOPPED(status) {
+            let (request, signal) = tracer.on_stop(pid, status).unwrap_or((Some(libc::PTRACE_CONT), 0));
+            request.inspect(|&request| resume(pid, request, signal));
+            continue;
+        }
+        tracer.threads.remove(&pid);
+        let outcome = outcome_of(status);
+        if pid == first {
+            first_outcome.get_or_insert(outcome);
+        }
+        if let Outcome::Crashed(_) = outcome {
+            tracer.crash.get_or_insert(Ending { outcome, fault: None });
+        }
+        if tracer.crash.is_some() {
+            instance.kill_switch().pull();
+        }
+    }
+    let outcome = first_outcome.unwrap_or(Outcome::Killed(libc::SIGKILL));
+    Ok(tracer.crash.unwrap_or(Ending { outcome, fault: None }))
+}
+
+fn outcome_of(status: i32) -> Outcome {
+    if libc::WIFSIGNALED(status) {
+        Outcome::from_signal(libc::WTERMSIG(status))
+    } else {
+        Outcome::Exited(libc::WEXITSTATUS(status) as u8)
+    }
+}
+
+fn resume(pid: Pid, request: u32, signal: i32) {
+    // SAFETY: the requests that resume a tracee take no pointer.
+    unsafe { libc::ptrace(request, pid.as_raw(), 0usize, signal as usize) };
+}
+
+impl Tracer {
+    /// How to resume the thread, if at all, and with which signal.
+    fn on_stop(&mut self, pid: Pid, status: i32) -> nix::Result<(Option<u32>, i32)> {
+        let (signal, event) = (libc::WSTOPSIG(status), status >> 16);
+        let Some(thread) = self.threads.get_mut(&pid) else {
+            let is_new = event == libc::PTRACE_EVENT_STOP && self.unannounced.insert(pid);
+            return Ok(((!is_new).then_some(libc::PTRACE_CONT), 0));
+        };
+        match event {
+            0 => return thread.on_signal(pid, signal).map(|(request, signal)| (Some(request), signal)),
+            // A stop signal holds the thread until SIGCONT, as it would untraced.
+            libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => return Ok((Some(libc::PTRACE_LISTEN), 0)),
+            libc::PTRACE_EVENT_SECCOMP => thread.on_call(pid)?,
+            libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK => {
+                let child = Pid::from_raw(ptrace::getevent(pid)? as i32);
+                let steady = match &thread.steady {
+                    Some(steady) if event != libc::PTRACE_EVENT_CLONE => {
+                        Some(Rc::new(RefCell::clone(steady)))
+                    }
+                    shared => shared.clone(),
+                };
+                let identity = thread.identity;
+                self.threads.insert(child, Thread::new(identity, steady));
+                if self.unannounced.remove(&child) {
+                    resume(child, libc::PTRACE_CONT, 0);
+                }
+            }
+            libc::PTRACE_EVENT_EXEC => {
+                // Whichever thread called `execve` now has the leader's id.
+                let caller = Pid::from_raw(ptrace::getevent(pid)? as i32);
+                let Thread { mut identity, steady, .. } = self.threads.remove(&caller).ok_or(Errno::ESRCH)?;
+                identity.exec();
+                if steady.is_some() {
+                    let _ = steady_auxiliary_vector(pid);
+                }
+                self.threads.insert(pid, Thread::new(identity, steady));
+            }
+            libc::PTRACE_EVENT_EXIT => {
+                if let Some(fault) = thread.fatal_fault(pid)?
+                    && self.crash.as_ref().is_none_or(|crash| crash.fault.is_none())
+                {
+                    let place = FaultPlace::find(pid, fault.address);
+                    self.crash = Some(Ending { outcome: Outcome::Crashed(fault.signal), fault: place });
+                }
+            }
+            _ => {}
+        }
+        Ok((Some(libc::PTRACE_CONT), 0))
+    }
+}
+
+impl Thread {
+    fn new(identity: Identity, steady: Option<Rc<RefCell<Steady>>>) -> Self {
+        Self { identity, steady, delivering: None, entering_handler: false, handlers: Vec::new() }
+    }
+
+    fn on_signal(&mut self, pid: Pid, signal: i32) -> nix::Result<(u32, i32)> {
+        let registers = ptrace::getregs(pid)?;
+        let delivered = self.delivering.take();
+        if std::mem::take(&mut self.entering_handler) && signal == libc::SIGTRAP {
+            self.handlers.extend(delivered.and_then(|fault| Handler::enter(pid, fault, registers.rsp)));
+            return Ok((libc::PTRACE_CONT, 0));
+        }
+        if let Outcome::Crashed(_) = Outcome::from_signal(signal) {
+            self.handlers.retain(|handler| handler.is_running(pid, registers.rsp));
+            self.delivering = Some(Fault { signal, address: registers.rip });
+            self.entering_handler = is_caught(pid, signal);
+        }
+        // A step that delivers a signal stops at its handler's first instruction.
+        Ok((if self.entering_handler { libc::PTRACE_SINGLESTEP } else { libc::PTRACE_CONT }, signal))
+    }
+
+    fn on_call(&mut self, pid: Pid) -> nix::Result<()> {
+        let mut registers = ptrace::getregs(pid)?;
+        let number = registers.orig_rax as u32;
+        if number == __NR_rt_sigreturn {
+            // The handler's `ret` has taken the return address off the frame.
+            self.handlers.retain(|handler| handler.frame != registers.rsp.wrapping_sub(8));
+            return Ok(());
+        }
+        let args = [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9];
+        let memory = &mut ProcessMemory(pid);
+        let answer = self.identity.answer(number, &args, memory).or_else(|| {
+            let steady = &mut *self.steady.as_ref()?.borrow_mut();
+            steady.answer(number, &args, memory).or_else(|| skip_sleep(steady, number, &args, memory))
+        });
+        let Some(result) = answer else { return Ok(()) };
+        // Call number -1 makes the kernel skip the call.
+        (registers.orig_rax, registers.rax) = (u64::MAX, result as u64);
+        ptrace::setregs(pid, registers)
+    }
+
+    /// As the thread exits: the fault that ends its process, directly or from a handler.
+    fn fatal_fault(&self, pid: Pid) -> nix::Result<Option<Fault>> {
+        let registers = ptrace::getregs(pid)?;
+        let outcome = outcome_of(ptrace::getevent(pid)? as i32);
+        let direct = self.delivering.filter(|fault| outcome == Outcome::Crashed(fault.signal));
+        // A thread that another one's exit finds in a handler might yet have recovered.
+        if direct.is_none() && !ENDING_CALLS.contains(&(registers.orig_rax as i64)) {
+            return Ok(None);
+        }
+        let handled = self.handlers.iter().find(|handler| handler.is_running(pid, registers.rsp));
+        Ok(handled.map(|handler| handler.fault).or(direct))
+    }
+}
+
+/// Moves the clock instead of sleeping. A bad request is left for the kernel to refuse.
+fn skip_sleep(steady: &mut Steady, number: u32, args: &[u64; 6], memory: &mut ProcessMemory) -> Option<i64> {
+    let relative = number == __NR_nanosleep;
+    if !relative && number != __NR_clock_nanosleep {
+        return None;
+    }
+    let request = args[if relative { 0 } else { 2 }];
+    let seconds = memory.word(request).ok().filter(|&seconds| seconds as i64 >= 0)?;
+    let nanos = memory.word(request + 8).ok().filter(|&nanos| nanos < 1_000_000_000)?;
+    let mut span = Duration::new(seconds, nanos as u32);
+    if !relative && args[1] as i32 & libc::TIMER_ABSTIME != 0 {
+        span = span.saturating_sub(steady.peek(args[0] as i32));
+    }
+    steady.sleep(span);
+    Some(0)
+}

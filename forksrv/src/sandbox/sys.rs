@@ -1,0 +1,88 @@
+//! System calls for code that runs beside the fuzzer in its memory, and so must not touch `errno`.
+
+use std::ffi::CStr;
+use std::io::Write;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+
+use rustix::io::{Errno, Result};
+
+/// Makes system call `number`. Missing arguments are zero.
+///
+/// # Safety
+/// The arguments must be valid for that call.
+pub(super) unsafe fn syscall<const N: usize>(number: i64, given: [usize; N]) -> Result<usize> {
+    let mut args = [0; 6];
+    args[..N].copy_from_slice(&given);
+    let result: i64;
+    // SAFETY: this is the kernel's calling convention, and the caller vouches for the call.
+    unsafe {
+        std::arch::asm!(
+            "syscall",
+            inlateout("rax") number => result,
+            in("rdi") args[0], in("rsi") args[1], in("rdx") args[2],
+            in("r10") args[3], in("r8") args[4], in("r9") args[5],
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    if (-4095..0).contains(&result) {
+        Err(Errno::from_raw_os_error(-result as i32))
+    } else {
+        Ok(result as usize)
+    }
+}
+
+/// The address of a value, as a system call's argument.
+pub(super) fn address<T: ?Sized>(value: *const T) -> usize {
+    value.cast::<u8>().expose_provenance()
+}
+
+/// Sets the calling thread's blocked signals and returns the old set.
+pub(super) fn set_signal_mask(mask: u64) -> u64 {
+    let mut old = 0;
+    let args = [libc::SIG_SETMASK as usize, address(&mask), address(&raw mut old), size_of::<u64>()];
+    // SAFETY: both sets have the size given. With these arguments the call cannot fail.
+    let _ = unsafe { syscall(libc::SYS_rt_sigprocmask, args) };
+    old
+}
+
+/// Gives every signal its default action.
+pub(super) fn reset_signal_actions() {
+    let default = [0u64; 4];
+    for signal in 1..=64 {
+        // SAFETY: four zero words are the kernel's `sigaction` for `SIG_DFL`. Only KILL and STOP refuse.
+        let _ = unsafe { syscall(libc::SYS_rt_sigaction, [signal, address(&default), 0, size_of::<u64>()]) };
+    }
+}
+
+/// Closes every descriptor except those in the sorted list `keep`.
+///
+/// # Safety
+/// Nothing may use the closed descriptors afterwards.
+pub(super) unsafe fn close_all_but(keep: &[RawFd]) -> Result<()> {
+    let mut first = 0;
+    for end in keep.iter().map(|&fd| fd as usize).chain([u32::MAX as usize]) {
+        if first < end {
+            // SAFETY: the caller gives these descriptors up.
+            unsafe { syscall(libc::SYS_close_range, [first, end - 1]) }?;
+        }
+        first = end + 1;
+    }
+    Ok(())
+}
+
+/// A path to the very file behind a descriptor, whatever has become of its name.
+pub(crate) struct FdPath([u8; 32]);
+
+impl FdPath {
+    pub(crate) fn new(fd: impl AsFd) -> Self {
+        let mut path = [0; 32];
+        // The longest number leaves room for the closing zero.
+        let _ = write!(&mut path[..], "/proc/self/fd/{}", fd.as_fd().as_raw_fd());
+        Self(path)
+    }
+
+    pub(crate) fn as_c_str(&self) -> &CStr {
+        CStr::from_bytes_until_nul(&self.0).unwrap_or_default()
+    }
+}

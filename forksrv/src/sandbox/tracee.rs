@@ -1,0 +1,74 @@
+//! Reaching into a process that is stopped under ptrace.
+
+use std::io::{self, IoSlice, IoSliceMut};
+
+use nix::sys::ptrace;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
+use nix::unistd::Pid;
+use ptfuzz_abi::memory::{Fault, Memory};
+use ptfuzz_abi::steady::AT_RANDOM_BYTES;
+
+/// Another process's memory, with the protection that it has there.
+pub struct ProcessMemory(pub Pid);
+
+impl Memory for ProcessMemory {
+    fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), Fault> {
+        let remote = RemoteIoVec { base: address as usize, len: into.len() };
+        let done = process_vm_readv(self.0, &mut [IoSliceMut::new(into)], &[remote]);
+        if done == Ok(remote.len) { Ok(()) } else { Err(Fault) }
+    }
+
+    fn write(&mut self, address: u64, from: &[u8]) -> Result<(), Fault> {
+        let remote = RemoteIoVec { base: address as usize, len: from.len() };
+        let done = process_vm_writev(self.0, &[IoSlice::new(from)], &[remote]);
+        if done == Ok(remote.len) { Ok(()) } else { Err(Fault) }
+    }
+}
+
+impl ProcessMemory {
+    pub(crate) fn word(&mut self, address: u64) -> Result<u64, Fault> {
+        let mut bytes = [0; 8];
+        self.read(address, &mut bytes).map(|()| u64::from_ne_bytes(bytes))
+    }
+}
+
+/// In a process that has just called `execve`, fixes the random bytes and hides the vDSO, so that reading a
+/// clock is a system call.
+pub(crate) fn steady_auxiliary_vector(pid: Pid) -> io::Result<()> {
+    let stack = ptrace::getregs(pid)?.rsp;
+    let mut memory = ProcessMemory(pid);
+    let mut patch = || {
+        // The stack holds argc, argv and envp, each list with a closing null, and then the vector.
+        let mut at = stack.wrapping_add(memory.word(stack)?.wrapping_add(2).wrapping_mul(8));
+        while memory.word(at)? != 0 {
+            at += 8;
+        }
+        for entry in (at + 8..).step_by(16) {
+            match memory.word(entry)? {
+                libc::AT_NULL => break,
+                libc::AT_SYSINFO_EHDR => memory.write(entry, &libc::AT_IGNORE.to_ne_bytes())?,
+                libc::AT_RANDOM => {
+                    let bytes = memory.word(entry + 8)?;
+                    memory.write(bytes, &AT_RANDOM_BYTES)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    };
+    patch().map_err(|Fault| io::Error::other("its stack cannot be reached"))
+}
+
+/// Waits for `pid`, or with -1 for any tracee or ordinary child of this thread. Gives its id and raw wait status,
+/// because `nix` cannot express real-time signals.
+pub(crate) fn wait_for(pid: Pid) -> io::Result<(Pid, i32)> {
+    let mut status = 0;
+    loop {
+        // SAFETY: `status` is valid for writing.
+        let found = unsafe { libc::waitpid(pid.as_raw(), &mut status, libc::__WNOTHREAD) };
+        match nix::errno::Errno::result(found) {
+            Err(nix::errno::Errno::EINTR) => {}
+            found => return Ok((Pid::from_raw(found?), status)),
+        }
+    }
+}
