@@ -26,6 +26,8 @@ pub struct Cli {
 enum Tool {
     /// Print the coverage of one input, or of each file in a folder
     Showmap(commands::showmap::Args),
+    /// Print the blocks, edges and bitmap slots of a program and its libraries
+    Tables(commands::tables::Args),
 }
 
 impl Cli {
@@ -34,6 +36,7 @@ impl Cli {
         match self.tool {
             None => commands::fuzz::run(self.fuzz),
             Some(Tool::Showmap(args)) => commands::showmap::run(args),
+            Some(Tool::Tables(args)) => commands::tables::run(args),
         }
     }
 }
