@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use collafl_tables::{Counts, SlotMap, Summary, is_runtime_library, needed_libraries};
+use forksrv::{Program, Target};
 use serde_json::{Value, json};
 
 use crate::text;
@@ -20,9 +21,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut modules = needed_libraries(&args.binary)?;
+    let binary = locate(args.binary)?;
+    let mut modules = needed_libraries(&binary)?;
     modules.retain(|library| !is_runtime_library(library));
-    modules.insert(0, args.binary);
+    modules.insert(0, binary);
     let modules: Vec<&Path> = modules.iter().map(PathBuf::as_path).collect();
     let summary = SlotMap::open(&modules)?.summary();
     let mut out = io::stdout().lock();
@@ -32,6 +34,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
         write_text(&mut out, &modules, &summary)?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A bare name is looked up as for a campaign. A path may also name a library, which a campaign would refuse.
+fn locate(binary: PathBuf) -> Result<PathBuf> {
+    if binary.as_os_str().as_encoded_bytes().contains(&b'/') {
+        return Ok(binary);
+    }
+    Ok(Program::resolve(&Target { program: binary.into(), ..Target::default() })?.path().to_owned())
 }
 
 fn columns(counts: &Counts) -> [(&'static str, usize); 5] {
