@@ -111,7 +111,8 @@ class Track:
                 original.write_bytes(content)
                 for turn in range(1, rounds):
                     os.link(original, inputs / f"{turn:06}-{index:03}")
-            options = ["-q", "-C", "-t", "5000", "-i", str(inputs), "-o", str(edges)]
+            # Relative, because afl-showmap takes any path under /dev for a device.
+            options = ["-q", "-C", "-t", "5000", "-i", inputs.name, "-o", edges.name]
             command = [*entrant.showmap, *options, "--", *entrant.target]
             usage = self.run(command, scratch, f"{entrant.name}-showmap.log")
             if not edges.read_bytes():
