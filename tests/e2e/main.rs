@@ -1,0 +1,16 @@
+//! End-to-end tests: the real `ptfuzz` and the real executor on the programs in `targets/`.
+//!
+//! Most run once for each tracer and reset, so `cargo test --test e2e soft_snapshot` picks one pair.
+//! Tests with `native` or `reference` in their names check the samples and the oracles themselves.
+
+#[macro_use]
+mod support;
+
+mod bad_input;
+mod bench_set;
+mod campaign;
+mod edges;
+mod endings;
+mod freshness;
+mod sandbox;
+mod transparency;

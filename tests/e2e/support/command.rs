@@ -1,0 +1,80 @@
+//! The `ptfuzz` command and its output folder.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use tempfile::TempDir;
+
+use super::folder;
+
+pub fn ptfuzz() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ptfuzz"));
+    command.stdin(Stdio::null());
+    command
+}
+
+/// The files in `folder`, sorted.
+pub fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
+    let mut files: Vec<_> =
+        entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()).collect();
+    files.sort();
+    files
+}
+
+/// A folder of seeds and a place for the output.
+pub struct Campaign(TempDir);
+
+impl Campaign {
+    pub fn new(seeds: &[&str]) -> Self {
+        let campaign = Self(folder());
+        fs::create_dir(campaign.seeds()).unwrap();
+        for (index, seed) in seeds.iter().enumerate() {
+            fs::write(campaign.seeds().join(index.to_string()), seed).unwrap();
+        }
+        campaign
+    }
+
+    fn seeds(&self) -> PathBuf {
+        self.0.path().join("seeds")
+    }
+
+    pub fn out(&self) -> PathBuf {
+        self.0.path().join("out")
+    }
+
+    /// Fuzzes with a fixed random seed. `-i` is left out if there are no seeds.
+    pub fn run(&self, options: &[&str], program: &Path, arguments: &[&str]) -> Output {
+        let mut command = ptfuzz();
+        if !files_in(&self.seeds()).is_empty() {
+            command.arg("-i").arg(self.seeds());
+        }
+        command.args(["-s", "1", "-o"]).arg(self.out()).args(options);
+        command.arg("--").arg(program).args(arguments).output().unwrap()
+    }
+
+    #[track_caller]
+    pub fn finish(&self, options: &[&str], program: &Path, arguments: &[&str]) {
+        let output = self.run(options, program, arguments);
+        assert!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
+    }
+
+    pub fn stats(&self) -> BTreeMap<String, String> {
+        let text = fs::read_to_string(self.out().join("default/fuzzer_stats")).unwrap();
+        let pairs = text.lines().filter_map(|line| line.split_once(':'));
+        pairs.map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned())).collect()
+    }
+
+    pub fn count(&self, key: &str) -> u64 {
+        self.stats()[key].parse().unwrap()
+    }
+
+    /// The inputs saved in `queue`, `crashes` or `hangs`.
+    pub fn finds(&self, kind: &str) -> Vec<Vec<u8>> {
+        let files = files_in(&self.out().join("default").join(kind));
+        let is_find = |path: &&PathBuf| path.file_name().unwrap().as_encoded_bytes().starts_with(b"id:");
+        files.iter().filter(is_find).map(|path| fs::read(path).unwrap()).collect()
+    }
+}
