@@ -1,6 +1,7 @@
 //! Real programs give their native status and output, and one bitmap, under every tracer and reset.
 
 use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -59,7 +60,9 @@ fn assert_faithful(subject: &Subject, files: &[PathBuf]) {
 fn check(name: &str, arguments: &[&str]) {
     let program = Path::new("/usr/bin").join(name);
     if !program.exists() {
-        return eprintln!("skipped: {name} is not installed; scripts/test installs it");
+        // Unlike `eprintln!`, this gets past the capture of the test harness.
+        let _ = writeln!(io::stderr(), "SKIPPED: {name} is not installed; scripts/test installs it");
+        return;
     }
     let work = folder();
     let mut bench = Command::new(in_checkout("scripts/bench"));
