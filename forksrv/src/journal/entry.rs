@@ -45,10 +45,10 @@ fn modified(stat: &Stat) -> Timespec {
 }
 
 impl Saved {
-    /// Saves `node`, and a regular file's bytes if `is_first` and they fit in what is left of `budget`.
-    pub(super) fn new(node: &Node, is_first: bool, budget: &mut u64) -> Self {
+    /// Saves `node`, and a regular file's bytes if `needs_bytes` and they fit in what is left of `budget`.
+    pub(super) fn new(node: &Node, needs_bytes: bool, budget: &mut u64) -> Self {
         let content = match node.file_type() {
-            FileType::RegularFile if is_first => {
+            FileType::RegularFile if needs_bytes => {
                 budget.checked_sub(node.stat.st_size as u64).and_then(|left| {
                     *budget = left;
                     read(node).ok().map(Content::Bytes)

@@ -109,7 +109,11 @@ impl Journal {
         if node.as_ref().is_some_and(Node::is_read_only) {
             return None;
         }
-        let saved = node.map(|node| Saved::new(&node, self.seen.insert(node.id()), &mut self.budget));
+        let saved = node.map(|node| {
+            // An earlier entry serves only if it is sure to be for the same name.
+            let needs_bytes = self.seen.insert(node.id()) || node.stat.st_nlink > 1;
+            Saved::new(&node, needs_bytes, &mut self.budget)
+        });
         let link = match &saved {
             Some(Saved { content: Content::Link(to), .. }) => Some(to.clone()),
             _ => None,

@@ -39,7 +39,7 @@ impl FaultPlace {
         let path = mappings[index].path;
         // The program may have mapped the same file as data too, so take only the run that holds the code.
         let run = mappings[..=index].iter().rev().take_while(|mapping| mapping.path == path);
-        let start = run.take_while(|mapping| mapping.offset <= mappings[index].offset).last()?.start;
+        let start = run.last()?.start;
         Some(Self { module: path.to_owned(), offset: address - start })
     }
 }
@@ -48,7 +48,6 @@ impl FaultPlace {
 struct Mapping<'a> {
     start: u64,
     end: u64,
-    offset: u64,
     path: &'a Path,
 }
 
@@ -58,8 +57,7 @@ impl<'a> Mapping<'a> {
         let mut fields = str::from_utf8(numbers).ok()?.split([' ', '-']);
         let hex = |field: Option<&str>| u64::from_str_radix(field?, 16).ok();
         let (start, end) = (hex(fields.next())?, hex(fields.next())?);
-        let offset = hex(str::from_utf8(numbers).ok()?.split(' ').nth(2))?;
-        Some(Self { start, end, offset, path: Path::new(OsStr::from_bytes(path)) })
+        Some(Self { start, end, path: Path::new(OsStr::from_bytes(path)) })
     }
 }
 

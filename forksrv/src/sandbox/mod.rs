@@ -6,6 +6,7 @@
 mod child;
 mod command;
 mod init;
+mod input_path;
 mod instance;
 mod policy;
 mod scratch;
@@ -15,7 +16,9 @@ mod sys;
 pub(crate) mod tracee;
 mod view;
 
-use std::ffi::{OsStr, OsString};
+#[cfg(test)]
+mod tests;
+
 use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
@@ -37,7 +40,6 @@ use self::seccomp::Filter;
 use self::step::Step;
 pub(crate) use self::sys::FdPath;
 pub use self::tracee::ProcessMemory;
-use crate::printable::printable_path;
 use crate::{Error, Program, Target};
 
 /// The only devices that a target can open.
@@ -115,8 +117,8 @@ impl Sandbox {
         }
         if let Some(path) = target.input_path.take() {
             target.input_path = Some(match kind {
-                SandboxKind::Namespaces => fixed_input_path(&path)?,
-                _ => redirect_input(&mut target, &path)?,
+                SandboxKind::Namespaces => input_path::resolve(&path)?,
+                _ => input_path::redirect(&mut target, &path)?,
             });
         }
         let landlock = match kind {
@@ -298,33 +300,5 @@ impl Passed<'_> {
         let mut numbers: Vec<_> = self.copies.iter().map(AsRawFd::as_raw_fd).collect();
         numbers.sort_unstable();
         numbers
-    }
-}
-
-/// `path` made absolute, with the part of its directory that exists resolved.
-fn fixed_input_path(path: &Path) -> Result<PathBuf, Error> {
-    let resolve = || {
-        let path = std::path::absolute(path).ok().filter(|path| !path.is_dir())?;
-        let existing = path.ancestors().skip(1).find(|part| part.symlink_metadata().is_ok())?;
-        let rest = path.strip_prefix(existing).ok().filter(|rest| rest.iter().all(|name| name != ".."))?;
-        let path = existing.canonicalize().ok().filter(|directory| directory.is_dir())?.join(rest);
-        let reserved = ["/proc", "/sys", "/dev"].iter().any(|top| path.starts_with(top));
-        (!reserved || path.starts_with("/dev/shm")).then_some(path)
-    };
-    resolve().ok_or_else(|| Error::BadInputPath(printable_path(path)))
-}
-
-/// Without a mount namespace, a fixed path would be the host's own file. Points the arguments that name it
-/// at the scratch directory instead, and gives the file's name there.
-fn redirect_input(target: &mut Target, path: &Path) -> Result<PathBuf, Error> {
-    let name = path.file_name().ok_or_else(|| Error::BadInputPath(printable_path(path)))?;
-    for arg in target.args.iter_mut().filter(|arg| command::path_in(arg) == path) {
-        let option = &arg.as_bytes()[..arg.len() - command::path_in(arg).as_os_str().len()];
-        *arg = OsString::from_iter([OsStr::from_bytes(option), OsStr::new("@@")]);
-    }
-    if command::has_placeholder(target) {
-        Ok(name.into())
-    } else {
-        Err(Error::InputPathNeedsNamespaces(printable_path(path)))
     }
 }

@@ -1,0 +1,37 @@
+//! An input file at a path of the user's choice (`-f`), which must never be the host's own file.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::command;
+use crate::printable::printable_path;
+use crate::{Error, Target};
+
+/// `path` made absolute, with the part of its directory that exists resolved.
+pub(super) fn resolve(path: &Path) -> Result<PathBuf, Error> {
+    let resolve = || {
+        let path = std::path::absolute(path).ok().filter(|path| !path.is_dir())?;
+        let existing = path.ancestors().skip(1).find(|part| part.symlink_metadata().is_ok())?;
+        let rest = path.strip_prefix(existing).ok().filter(|rest| rest.iter().all(|name| name != ".."))?;
+        let path = existing.canonicalize().ok().filter(|directory| directory.is_dir())?.join(rest);
+        let reserved = ["/proc", "/sys", "/dev"].iter().any(|top| path.starts_with(top));
+        (!reserved || path.starts_with("/dev/shm")).then_some(path)
+    };
+    resolve().ok_or_else(|| Error::BadInputPath(printable_path(path)))
+}
+
+/// Without a mount namespace, a fixed path would be the host's own file. Points the arguments that name it
+/// at the scratch directory instead, and gives the file's name there.
+pub(super) fn redirect(target: &mut Target, path: &Path) -> Result<PathBuf, Error> {
+    let name = path.file_name().ok_or_else(|| Error::BadInputPath(printable_path(path)))?;
+    for arg in target.args.iter_mut().filter(|arg| command::path_in(arg) == path) {
+        let option = &arg.as_bytes()[..arg.len() - command::path_in(arg).as_os_str().len()];
+        *arg = OsString::from_iter([OsStr::from_bytes(option), OsStr::new("@@")]);
+    }
+    if command::has_placeholder(target) {
+        Ok(name.into())
+    } else {
+        Err(Error::InputPathNeedsNamespaces(printable_path(path)))
+    }
+}
