@@ -13,6 +13,8 @@ use crate::sandbox::FdPath;
 
 pub(super) struct Entry {
     pub path: PathBuf,
+    /// Whether the call gave this path, and not a symbolic link to it.
+    pub named: bool,
     /// `None` if there was nothing.
     pub saved: Option<Saved>,
 }

@@ -84,14 +84,17 @@ impl Journal {
             _ => follow_process_link(pid, format!("fd/{dirfd}").as_ref(), path),
         };
         // Some calls act on a symbolic link and some on what it leads to, so both are saved.
-        for _ in 0..MAX_LINKS {
-            let Some(path) = next.and_then(|path| without_process_links(pid, path)) else { return };
-            next = self.save(&path).and_then(|to| Some(path.parent()?.join(to)));
+        let start = self.entries.len();
+        for links in 0..MAX_LINKS {
+            let Some(path) = next.and_then(|path| without_process_links(pid, path)) else { break };
+            next = self.save(&path, links == 0).and_then(|to| Some(path.parent()?.join(to)));
         }
+        // The name itself is undone first: a rename may have cut the way to the others.
+        self.entries[start..].reverse();
     }
 
     /// Adds an entry for `path`. If that is a symbolic link, gives its text.
-    fn save(&mut self, path: &Path) -> Option<PathBuf> {
+    fn save(&mut self, path: &Path, named: bool) -> Option<PathBuf> {
         if self.entries.len() == MAX_ENTRIES {
             self.incomplete = true;
             return None;
@@ -118,7 +121,7 @@ impl Journal {
             Some(Saved { content: Content::Link(to), .. }) => Some(to.clone()),
             _ => None,
         };
-        self.entries.push(Entry { path, saved });
+        self.entries.push(Entry { path, named, saved });
         link
     }
 
@@ -150,7 +153,10 @@ impl Journal {
         let place = self.tree.place(&entry.path)?;
         let wanted = entry.saved.as_ref().map(|saved| saved.id);
         let mut node = place.node()?;
-        if self.noted_id(node.as_ref()) != wanted && self.reverse_rename(&place, node.as_ref(), wanted)? {
+        if entry.named
+            && self.noted_id(node.as_ref()) != wanted
+            && self.reverse_rename(&place, node.as_ref(), wanted)?
+        {
             node = place.node()?;
         }
         let is_wanted = self.noted_id(node.as_ref()) == wanted;
@@ -181,7 +187,7 @@ impl Journal {
         here: Option<&Node>,
         wanted_here: Option<FileId>,
     ) -> io::Result<bool> {
-        let Some(previous) = self.entries.last() else { return Ok(false) };
+        let Some(previous) = self.entries.iter().rfind(|entry| entry.named) else { return Ok(false) };
         let Ok(other) = self.tree.place(&previous.path) else { return Ok(false) };
         let wanted_there = previous.saved.as_ref().map(|saved| saved.id);
         let (here, there) = (self.noted_id(here), self.noted_id(other.node()?.as_ref()));
