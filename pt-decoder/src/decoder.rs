@@ -152,6 +152,7 @@ impl Decoder {
 
     /// Decodes as much of `bytes` as can be without what follows them, and returns the rest.
     fn consume<'a>(&mut self, bytes: &'a [u8], code: &mut dyn Code) -> &'a [u8] {
+        self.engine.new_piece();
         let mut at = 0;
         loop {
             if self.engine.is_lost() {
@@ -163,9 +164,9 @@ impl Decoder {
                 self.parser = Parser::default();
             }
             if !self.parser.in_block() {
-                let done = self.engine.run(&bytes[at..], self.offset + at as u64, code, &mut self.summary);
-                at += done;
-                if done > 0 && self.engine.is_lost() {
+                let before = at;
+                at = self.engine.run(bytes, at, self.offset, code, &mut self.summary);
+                if at > before && self.engine.is_lost() {
                     continue;
                 }
             }

@@ -6,13 +6,15 @@ use crate::flow::{Flow, affects_flow};
 use crate::graph::Graph;
 use crate::hits::Hits;
 use crate::packet::Packet;
-use crate::token::{self, Next, Token};
+use crate::scanner::{Next, Scanner};
+use crate::token::Token;
 use crate::transitions::{StateId, Transitions};
 use crate::{Code, EdgeId, ErrorKind, Summary};
 
 pub struct Engine {
     graph: Graph,
     cache: Transitions,
+    scanner: Scanner,
     state: StateId,
     /// With a call stack the state is no longer all that matters, so no transition is cached.
     call_stack: Option<Vec<u64>>,
@@ -26,6 +28,7 @@ impl Engine {
         Self {
             graph: Graph::new(filter.to_vec(), keeps_calls),
             cache: Transitions::new(),
+            scanner: Scanner::new(),
             state: StateId::LOST,
             call_stack: keeps_calls.then(Vec::new),
             hits: Hits::default(),
@@ -66,42 +69,63 @@ impl Engine {
         self.cache.settle(&mut self.hits);
     }
 
-    /// Applies the tokens at the start of `trace`, up to something else or until an error loses track.
-    /// Returns how many bytes they were. `offset` is that of `trace`, for errors.
-    pub fn run(&mut self, trace: &[u8], offset: u64, code: &mut dyn Code, summary: &mut Summary) -> usize {
-        let mut at = 0;
-        while let Some((token, len)) = self.run_known(trace, &mut at) {
-            let outcome = self.learn(token, code);
-            if let Err((within, kind)) = outcome {
-                self.report(offset + (at + within) as u64, kind, summary);
+    /// Says that the next [`Self::run`] is over other bytes than the last.
+    pub fn new_piece(&mut self) {
+        self.scanner.len = 0;
+    }
+
+    /// Applies the tokens from `piece[at]` on, up to something else or until an error loses track, and
+    /// returns where it stopped. `offset` is that of `piece` in the trace, for errors.
+    pub fn run(
+        &mut self,
+        piece: &[u8],
+        mut at: usize,
+        offset: u64,
+        code: &mut dyn Code,
+        summary: &mut Summary,
+    ) -> usize {
+        while at < piece.len() {
+            if at.wrapping_sub(self.scanner.start) >= self.scanner.len {
+                self.scanner.load(piece, at);
             }
-            at += len;
-            if self.is_lost() {
+            let (stopped_at, unknown) = self.run_known(at - self.scanner.start);
+            at = self.scanner.start + stopped_at;
+            if let Some((token, len)) = unknown {
+                if let Err((within, kind)) = self.learn(token, code) {
+                    self.report(offset + (at + within) as u64, kind, summary);
+                }
+                at += len;
+                if self.is_lost() {
+                    break;
+                }
+            } else if self.scanner.may_have_cut(stopped_at, piece) {
+                self.scanner.load(piece, at);
+            } else {
                 break;
             }
         }
         at
     }
 
-    /// The hot loop. Moves `at` over known transitions, and returns the unknown token there, if it is one.
+    /// The hot loop. Follows known transitions from `at` in the scanner's block. Returns where it stopped,
+    /// and the token there with its length if the cache did not know it.
     #[inline(never)]
-    fn run_known(&mut self, trace: &[u8], at: &mut usize) -> Option<(Token, usize)> {
+    fn run_known(&mut self, mut at: usize) -> (usize, Option<(Token, usize)>) {
         let mut cache = self.cache.lookup();
         let mut state = self.state;
-        let mut rest = &trace[*at..];
+        let end = self.scanner.len;
         let unknown = loop {
-            match token::next(rest) {
-                Next::Token(token, len) => match cache.follow(state, token) {
-                    Some(next) => (state, rest) = (next, &rest[len..]),
+            match self.scanner.next(at) {
+                Next::Token(token, len) if at + len <= end => match cache.follow(state, token) {
+                    Some(next) => (state, at) = (next, at + len),
                     None => break Some((token, len)),
                 },
-                Next::Skip(len) => rest = &rest[len..],
-                Next::Other => break None,
+                Next::Skip(len) if at + len <= end => at += len,
+                _ => break None,
             }
         };
         self.state = state;
-        *at = trace.len() - rest.len();
-        unknown
+        (at, unknown)
     }
 
     /// Applies a packet that is no token.

@@ -62,7 +62,7 @@ impl State {
         self.position == Position::Lost
     }
 
-    fn branch(&self) -> Option<BranchId> {
+    pub fn branch(&self) -> Option<BranchId> {
         match self.position {
             Position::Before(branch) | Position::ProbablyBefore(branch) => Some(branch),
             _ => None,
@@ -100,6 +100,7 @@ pub struct Flow<'a> {
 
 impl Flow<'_> {
     /// Applies one packet. After an error the state is lost, unless the packet itself gave a new position.
+    #[inline(always)]
     pub fn step(&mut self, packet: Packet) -> Result<(), ErrorKind> {
         match self.try_step(packet) {
             Ok(None) => Ok(()),
@@ -111,6 +112,7 @@ impl Flow<'_> {
         }
     }
 
+    #[inline(always)]
     fn try_step(&mut self, packet: Packet) -> Result<Option<ErrorKind>, ErrorKind> {
         let in_psb = self.state.in_psb();
         match packet {
@@ -200,10 +202,16 @@ impl Flow<'_> {
         let mut left = results.len();
         while left > 0 {
             let taken = results.0 >> (left - 1) & 1 == 1;
+            if self.call_stack.is_none()
+                && let Some((edge, next)) = self.graph.known_conditional(branch, taken)
+            {
+                self.edges.push(edge);
+                (branch, left) = (next, left - 1);
+                continue;
+            }
             let (link, to) = match self.graph.branch(branch).stop {
                 Stop::Conditional(ways) => {
-                    let to = ways[usize::from(taken)];
-                    (self.graph.follow_conditional(branch, taken, to, self.code)?, to)
+                    (self.graph.follow_conditional(branch, ways, taken, self.code)?, ways[usize::from(taken)])
                 }
                 // The TIP of a return is never deferred, so this result is the return itself.
                 Stop::Return => {
@@ -316,12 +324,12 @@ impl Flow<'_> {
             return Err(ErrorKind::Not64Bit(address));
         }
         let next = self.graph.branch_after(address, self.code)?;
-        Ok(self.take(Link { edge: None, next }, address))
+        Ok(self.take(Link::without_edge(next), address))
     }
 
     #[inline]
     fn take(&mut self, link: Link, to: u64) -> BranchId {
-        if let Some(edge) = link.edge {
+        if let Some(edge) = link.edge() {
             self.edges.push(edge);
         }
         if let Some(stack) = &mut self.call_stack {

@@ -9,6 +9,8 @@ use crate::{Code, ErrorKind};
 
 /// Entry points, edges, pages and remembered calls that one graph may hold in all.
 const CAPACITY: usize = 1 << 21;
+/// Even a small program needs this much, so growing up to it would be wasted work.
+const FIRST_CAPACITY: usize = 800;
 
 /// Numbers edges from 0, in the order in which a decoder first meets them.
 pub type EdgeId = u32;
@@ -18,16 +20,26 @@ pub type BranchId = u32;
 pub struct Branch {
     pub address: u64,
     pub stop: Stop,
-    /// For a conditional branch, the two ways out, once seen.
-    links: [Option<Link>; 2],
 }
 
 /// A way out of a branch.
 #[derive(Clone, Copy)]
 pub struct Link {
-    /// `None` if the destination is not traced code.
-    pub edge: Option<EdgeId>,
+    /// [`NO_EDGE`] if the destination is not traced code.
+    edge: EdgeId,
     pub next: BranchId,
+}
+
+const NO_EDGE: EdgeId = EdgeId::MAX;
+
+impl Link {
+    pub fn without_edge(next: BranchId) -> Self {
+        Self { edge: NO_EDGE, next }
+    }
+
+    pub fn edge(self) -> Option<EdgeId> {
+        (self.edge != NO_EDGE).then_some(self.edge)
+    }
 }
 
 /// What follows from starting at some address.
@@ -43,6 +55,8 @@ pub struct Graph {
     keeps_calls: bool,
     entries: HashMap<u64, Entry>,
     branches: Vec<Branch>,
+    /// For each branch, its ways out when not taken and when taken, once they have made an edge.
+    conditional_links: Vec<[Link; 2]>,
     branch_ids: HashMap<u64, BranchId>,
     indirect_links: HashMap<(BranchId, u64), Link>,
     edges: Vec<(u64, u64)>,
@@ -54,11 +68,12 @@ impl Graph {
         Self {
             walker: Walker::new(filter),
             keeps_calls,
-            entries: HashMap::new(),
-            branches: Vec::new(),
-            branch_ids: HashMap::new(),
+            entries: HashMap::with_capacity(FIRST_CAPACITY),
+            branches: Vec::with_capacity(FIRST_CAPACITY),
+            conditional_links: Vec::with_capacity(FIRST_CAPACITY),
+            branch_ids: HashMap::with_capacity(FIRST_CAPACITY),
             indirect_links: HashMap::new(),
-            edges: Vec::new(),
+            edges: Vec::with_capacity(FIRST_CAPACITY),
             return_addresses: Vec::new(),
         }
     }
@@ -104,7 +119,8 @@ impl Graph {
             }
         });
         let branch = *self.branch_ids.entry(at).or_insert_with(|| {
-            self.branches.push(Branch { address: at, stop, links: [None; 2] });
+            self.branches.push(Branch { address: at, stop });
+            self.conditional_links.push([Link::without_edge(0); 2]);
             (self.branches.len() - 1) as BranchId
         });
         let calls = (self.return_addresses.len() - first_call) as u32;
@@ -119,24 +135,31 @@ impl Graph {
             .map_or(&[], |entry| &self.return_addresses[entry.first_call as usize..][..entry.calls as usize])
     }
 
-    /// Leaves a conditional branch for `to`, which is its target if `taken`.
+    /// The edge and the next branch, if `from` is a conditional branch that has gone that way before.
     #[inline]
+    pub fn known_conditional(&self, from: BranchId, taken: bool) -> Option<(EdgeId, BranchId)> {
+        let link = self.conditional_links[from as usize][usize::from(taken)];
+        Some((link.edge()?, link.next))
+    }
+
+    /// Leaves a conditional branch that goes to `ways[0]` when not taken and to `ways[1]` when taken.
     pub fn follow_conditional(
         &mut self,
         from: BranchId,
+        ways: [u64; 2],
         taken: bool,
-        to: u64,
         code: &mut dyn Code,
     ) -> Result<Link, ErrorKind> {
-        let way = usize::from(taken);
-        let branch = self.branch(from);
-        // A branch to the next instruction has one edge, not two.
-        let twin = || branch.links[1 - way].filter(|_| branch.stop == Stop::Conditional([to, to]));
-        if let Some(link) = branch.links[way].or_else(twin) {
-            return Ok(link);
+        if let Some((edge, next)) = self.known_conditional(from, taken) {
+            return Ok(Link { edge, next });
         }
-        let link = self.new_link(from, to, code)?;
-        self.branches[from as usize].links[way] = Some(link);
+        let link = self.new_link(from, ways[usize::from(taken)], code)?;
+        let links = &mut self.conditional_links[from as usize];
+        links[usize::from(taken)] = link;
+        // A branch to the next instruction has one edge, not two.
+        if ways[0] == ways[1] {
+            *links = [link; 2];
+        }
         Ok(link)
     }
 
@@ -151,7 +174,7 @@ impl Graph {
             return Ok(link);
         }
         let link = self.new_link(from, to, code)?;
-        if link.edge.is_some() {
+        if link.edge().is_some() {
             self.indirect_links.insert((from, to), link);
         }
         Ok(link)
@@ -162,9 +185,9 @@ impl Graph {
         let next = self.branch_after(to, code)?;
         let landing = self.branch(next);
         if landing.address == to && matches!(landing.stop, Stop::Outside | Stop::NoCode) {
-            return Ok(Link { edge: None, next });
+            return Ok(Link::without_edge(next));
         }
         self.edges.push((self.branch(from).address, to));
-        Ok(Link { edge: Some((self.edges.len() - 1) as EdgeId), next })
+        Ok(Link { edge: (self.edges.len() - 1) as EdgeId, next })
     }
 }

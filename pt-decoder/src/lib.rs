@@ -39,6 +39,7 @@ mod hits;
 pub mod packet;
 #[cfg(feature = "reference")]
 pub mod reference;
+mod scanner;
 mod token;
 mod transitions;
 mod walk;

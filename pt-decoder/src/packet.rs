@@ -8,10 +8,15 @@ pub const PSB: [u8; 16] = [2, 0x82, 2, 0x82, 2, 0x82, 2, 0x82, 2, 0x82, 2, 0x82,
 /// No packet is longer than a PSB.
 pub(crate) const MAX_LEN: usize = PSB.len();
 
+pub(crate) const CBR_LEN: usize = 4;
+pub(crate) const PIP_LEN: usize = 8;
+pub(crate) const VMCS_LEN: usize = 7;
 pub(crate) const SHORT_TNT_RESULTS: u32 = 6;
 pub(crate) const LONG_TNT_RESULTS: u32 = 47;
 /// In the top three bits of a header: the IP is six bytes, sign-extended.
 pub(crate) const SIGN_EXTENDED_IP: u8 = 3;
+/// In the same place: the IP is eight bytes.
+pub(crate) const FULL_IP: u8 = 6;
 pub(crate) const LOW_48: u64 = (1 << 48) - 1;
 
 /// First bytes, and for the four packets with an IP their low five bits.
@@ -197,9 +202,9 @@ impl Parser {
             extended::LONG_TNT => (Packet::LongTnt(Tnt(little_endian(&bytes[2..]) & LOW_48)), 8),
             extended::OVF => (Packet::Ovf, 2),
             extended::TRACE_STOP => (Packet::TraceStop, 2),
-            extended::CBR => (Packet::Cbr, 4),
-            extended::PIP => (Packet::Pip, 8),
-            extended::VMCS => (Packet::Vmcs, 7),
+            extended::CBR => (Packet::Cbr, CBR_LEN),
+            extended::PIP => (Packet::Pip, PIP_LEN),
+            extended::VMCS => (Packet::Vmcs, VMCS_LEN),
             extended::TMA => (Packet::Tma, 7),
             extended::MNT => (Packet::Mnt, 11),
             extended::MWAIT => (Packet::Mwait, 10),
@@ -243,18 +248,18 @@ pub(crate) fn little_endian(bytes: &[u8]) -> u64 {
     }
 }
 
-/// The length of the TIP, TIP.PGE, TIP.PGD or FUP that starts with `header`, if one does.
+/// Whether `header` has the low bits of a TIP, TIP.PGE, TIP.PGD or FUP. They pair up, one bit apart.
 #[inline(always)]
-pub(crate) const fn ip_packet_len(header: u8) -> Option<usize> {
-    if !matches!(header & 0x1f, opcode::TIP | opcode::TIP_PGE | opcode::TIP_PGD | opcode::FUP) {
-        return None;
-    }
-    [Some(1), Some(3), Some(5), Some(7), Some(7), None, Some(9), None][(header >> 5) as usize]
+pub(crate) fn has_ip(header: u8) -> bool {
+    (header & 0xf == opcode::TIP) | (header & 0xf == opcode::TIP_PGD)
 }
 
 #[inline(always)]
 fn parse_ip_packet(header: u8, payload: &[u8]) -> Result<(Packet, usize), ErrorKind> {
-    let len = ip_packet_len(header).ok_or(ErrorKind::BadPacket)?;
+    let len = [1, 3, 5, 7, 7, 0, 9, 0][usize::from(header >> 5)];
+    if len == 0 || !has_ip(header) {
+        return Err(ErrorKind::BadPacket);
+    }
     let word = little_endian(payload);
     let ip = if header >> 5 == SIGN_EXTENDED_IP {
         Ip { kept: 0, bits: sign_extend(word) }

@@ -8,7 +8,7 @@ use iced_x86::{DecoderError, DecoderOptions, FlowControl, Instruction};
 use crate::code::{Code, read_fully};
 
 /// Bytes fetched at a time. Most walks end within the first fetch.
-const WINDOW: usize = 128;
+const WINDOW: usize = 64;
 const PAGE_BITS: u32 = 12;
 
 /// Why a walk stopped.
@@ -74,11 +74,13 @@ impl Walker {
             while ip < filter_end {
                 decoder.decode_out(&mut instruction);
                 let next = instruction.next_ip();
-                let stop = match instruction.flow_control() {
-                    FlowControl::Next | FlowControl::XbeginXabortXend => {
-                        ip = next;
-                        continue;
-                    }
+                let flow = instruction.flow_control();
+                if flow == FlowControl::Next || flow == FlowControl::XbeginXabortXend {
+                    ip = next;
+                    continue;
+                }
+                std::hint::cold_path();
+                let stop = match flow {
                     FlowControl::Exception if decoder.last_error() == DecoderError::NoMoreBytes => {
                         if len == WINDOW {
                             break;

@@ -1,0 +1,136 @@
+//! Cuts a trace into tokens, a block at a time.
+//!
+//! Where a packet starts depends on the length of the one before, and working out a length takes two
+//! dependent loads. That chain would set the decoder's speed. So the scanner first works out, with vector
+//! instructions, what would start at every byte of a block, and the hot loop only looks lengths up.
+
+use crate::packet::{self, extended, opcode};
+use crate::token::Token;
+
+const BLOCK: usize = 1024;
+const VECTOR: usize = 32;
+/// No packet starts with this, so nothing is taken to reach past the end of a trace.
+const PAST_THE_END: u8 = 0x05;
+/// Marks a length as that of padding.
+const PADDING: u8 = 0x80;
+const MAX_PADDING: usize = 9;
+
+/// What the trace holds next.
+pub enum Next {
+    /// A token, and the bytes of trace that it stands for.
+    Token(Token, usize),
+    /// This many bytes that do not bear on control flow.
+    Skip(usize),
+    /// A rare packet, a damaged one, or none.
+    Other,
+}
+
+#[repr(align(32))]
+pub struct Scanner {
+    /// A copy of the block, and of what follows it.
+    bytes: [u8; BLOCK + 2 * VECTOR],
+    /// The length of the token or padding that would start at each byte, or 0 for anything else.
+    lengths: [u8; BLOCK],
+    /// The part of the trace that may be taken from this block.
+    pub start: usize,
+    pub len: usize,
+}
+
+impl Scanner {
+    pub fn new() -> Self {
+        Self { bytes: [0; _], lengths: [0; _], start: 0, len: 0 }
+    }
+
+    /// Makes the block start at `start`.
+    pub fn load(&mut self, trace: &[u8], start: usize) {
+        let rest = &trace[start..];
+        let copied = rest.len().min(BLOCK + VECTOR);
+        self.bytes[..copied].copy_from_slice(&rest[..copied]);
+        self.bytes[copied..][..VECTOR].fill(PAST_THE_END);
+        (self.start, self.len) = (start, rest.len().min(BLOCK - 1));
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") {
+            // SAFETY: the CPU has AVX2.
+            return unsafe { self.measure_with_avx2() };
+        }
+        self.measure();
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2")]
+    fn measure_with_avx2(&mut self) {
+        self.measure();
+    }
+
+    /// Written without branches or tables, so that the compiler turns the inner loop into vector code.
+    #[inline(always)]
+    fn measure(&mut self) {
+        let (vectors, _) = self.lengths.as_chunks_mut::<VECTOR>();
+        for (index, lengths) in vectors.iter_mut().enumerate().take(self.len / VECTOR + 1) {
+            let bytes = &self.bytes[index * VECTOR..][..2 * VECTOR];
+            for (at, length) in lengths.iter_mut().enumerate() {
+                let (mut pads, mut in_padding) = (0u8, 0xffu8);
+                for ahead in 0..MAX_PADDING {
+                    in_padding &= when(bytes[at + ahead] == opcode::PAD);
+                    pads = pads.wrapping_sub(in_padding);
+                }
+                let [first, second, third] = [bytes[at], bytes[at + 1], bytes[at + 2]];
+                let token = common_len(first, second) + (short_tnt(first) & common_len(second, third));
+                *length = token | pads | (when(pads != 0) & PADDING);
+            }
+        }
+    }
+
+    /// Whether what starts `at` bytes into the block may go on in the part of `trace` after it.
+    pub fn may_have_cut(&self, at: usize, trace: &[u8]) -> bool {
+        at + packet::MAX_LEN > self.len && self.start + self.len < trace.len()
+    }
+
+    /// Looks `at` bytes into the block, which must not be between a BBP and its BEP. The answer may reach past `len`.
+    #[inline(always)]
+    pub fn next(&self, at: usize) -> Next {
+        let bytes: &[u8; packet::MAX_LEN] = self.bytes[at % BLOCK..].first_chunk().unwrap();
+        let len = self.lengths[at % BLOCK];
+        if len as i8 > 0 {
+            if let Some(token) = Token::from_loop(bytes, len) {
+                return Next::Token(token, 8);
+            }
+            return Next::Token(Token::from_packets(bytes, len), len.into());
+        }
+        if len != 0 {
+            return Next::Skip((len & !PADDING).into());
+        }
+        // What traces without timing packets hold besides.
+        match *bytes {
+            [opcode::EXTENDED, extended::CBR, ..] => Next::Skip(packet::CBR_LEN),
+            [opcode::EXTENDED, extended::PIP, ..] => Next::Skip(packet::PIP_LEN),
+            [opcode::EXTENDED, extended::VMCS, ..] => Next::Skip(packet::VMCS_LEN),
+            [opcode::EXTENDED, extended::PSB_END, ..] => Next::Token(Token::from_packets(bytes, 2), 2),
+            [opcode::EXTENDED, ..] if *bytes == packet::PSB => Next::Token(Token::PSB, packet::PSB.len()),
+            [header, ref ip @ ..] if header >> 5 == packet::FULL_IP && packet::has_ip(header) => {
+                Token::from_full_ip(header, packet::little_endian(ip))
+                    .map_or(Next::Other, |token| Next::Token(token, 9))
+            }
+            _ => Next::Other,
+        }
+    }
+}
+
+/// All ones if `condition` holds, else 0.
+#[inline(always)]
+fn when(condition: bool) -> u8 {
+    0u8.wrapping_sub(condition.into())
+}
+
+#[inline(always)]
+fn short_tnt(byte: u8) -> u8 {
+    when(byte & 1 == 0) & when(byte > opcode::EXTENDED)
+}
+
+/// The length of a short TNT, a MODE, or a packet with up to six bytes of IP; 0 for anything else.
+#[inline(always)]
+fn common_len(first: u8, second: u8) -> u8 {
+    let ip_len = when(packet::has_ip(first)) & when(first < 5 << 5) & (first >> 4 | 1).min(7);
+    let mode_len = when(first == opcode::MODE) & when(second >> 5 <= 1) & 2;
+    ip_len | mode_len | short_tnt(first) & 1
+}
