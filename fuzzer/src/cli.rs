@@ -28,6 +28,8 @@ enum Tool {
     Showmap(commands::showmap::Args),
     /// Print the blocks, edges and bitmap slots of a program and its libraries
     Tables(commands::tables::Args),
+    /// Print the edges of a recorded Intel PT trace
+    Decode(commands::decode::Args),
 }
 
 impl Cli {
@@ -37,6 +39,7 @@ impl Cli {
             None => commands::fuzz::run(self.fuzz),
             Some(Tool::Showmap(args)) => commands::showmap::run(args),
             Some(Tool::Tables(args)) => commands::tables::run(args),
+            Some(Tool::Decode(args)) => commands::decode::run(args),
         }
     }
 }

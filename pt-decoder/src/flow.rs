@@ -117,7 +117,7 @@ impl Flow<'_> {
         let in_psb = self.state.in_psb();
         match packet {
             Packet::Psb => self.psb(),
-            Packet::PsbEnd if in_psb => self.psb_end(),
+            Packet::PsbEnd if in_psb => self.psb_end()?,
             Packet::Ovf => self.restart(Position::Overflowed),
             Packet::Fup(ip) => return self.fup(ip),
             Packet::ModeExec { is_64_bit } => {
@@ -151,12 +151,17 @@ impl Flow<'_> {
         self.state.fup_role = FupRole::PsbStatus;
     }
 
-    fn psb_end(&mut self) {
+    fn psb_end(&mut self) -> Result<(), ErrorKind> {
         if self.state.fup_role == FupRole::PsbStatus {
             self.state.position = Position::Off;
             self.state.pending = Tnt::EMPTY;
         }
         self.state.fup_role = FupRole::Interrupt;
+        // The mode may come after the FUP.
+        match self.state.branch().filter(|_| !self.state.is_64_bit) {
+            Some(branch) => Err(ErrorKind::Not64Bit(self.graph.branch(branch).address)),
+            None => Ok(()),
+        }
     }
 
     fn restart(&mut self, position: Position) {

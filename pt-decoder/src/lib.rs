@@ -50,6 +50,9 @@ pub use encoder::Encoder;
 pub use error::{Error, ErrorKind, Summary};
 pub use graph::EdgeId;
 
+/// The most memory, in bytes, that a [`Decoder`] uses, whatever the traces and the code.
+pub const MEMORY_BOUND: usize = 512 << 20;
+
 /// An edge and how often it was taken. It prints as `from to count`, the addresses in hexadecimal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Edge {

@@ -16,6 +16,8 @@ use crate::{Code, Edge};
 /// Tells libipt to expect errata BDM70, SKL014 and SKD022.
 const ICE_LAKE: Cpu = Cpu::intel(6, 0x7e, 0);
 const MAX_FILTER_RANGES: usize = 4;
+/// libipt follows a loop of direct jumps for ever. No real code runs this long without needing a packet.
+const MAX_INSTRUCTIONS_PER_PACKET: u32 = 1 << 20;
 
 /// What libipt made of a trace.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -138,10 +140,11 @@ impl Run<'_> {
     ) -> Result<(), PtError> {
         // The last instruction, if it makes an edge to wherever execution turns up next.
         let mut branch = None;
+        let mut since_packet = 0;
         loop {
             while event_pending {
                 let (event, status) = decoder.event()?;
-                event_pending = status.event_pending();
+                (event_pending, since_packet) = (status.event_pending(), 0);
                 match event.event_type() {
                     EventType::AsnycDisabled(event) => self.count(branch.take(), event.at(), is_code),
                     EventType::AsyncBranch(event) => self.count(branch.take(), event.from(), is_code),
@@ -157,6 +160,10 @@ impl Run<'_> {
             }
             let (instruction, status) = next?;
             branch = makes_edge(instruction).then(|| instruction.ip());
+            since_packet = if branch.is_some() { 0 } else { since_packet + 1 };
+            if since_packet > MAX_INSTRUCTIONS_PER_PACKET {
+                return Err(PtError::from(PtErrorCode::BadQuery));
+            }
             event_pending = status.event_pending();
         }
     }

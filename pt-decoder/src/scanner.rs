@@ -75,7 +75,8 @@ impl Scanner {
                     pads = pads.wrapping_sub(in_padding);
                 }
                 let [first, second, third] = [bytes[at], bytes[at + 1], bytes[at + 2]];
-                let token = common_len(first, second) + (short_tnt(first) & common_len(second, third));
+                let token =
+                    common_len(first, second).wrapping_add(short_tnt(first) & common_len(second, third));
                 *length = token | pads | (when(pads != 0) & PADDING);
             }
         }

@@ -8,7 +8,12 @@ use crate::program::Program;
 
 const TRACES_PER_PROGRAM: u64 = 20;
 
-fn decode_in_pieces(decoder: &mut Decoder, mut trace: &[u8], program: &mut Program, seed: u64) -> Summary {
+pub fn decode_in_pieces(
+    decoder: &mut Decoder,
+    mut trace: &[u8],
+    program: &mut Program,
+    seed: u64,
+) -> Summary {
     let rng = &mut SmallRng::seed_from_u64(seed);
     decoder.begin();
     while !trace.is_empty() {
