@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 /// The longest input that a target can be given.
-pub const MAX_INPUT_LEN: usize = 64 << 20;
+pub const MAX_INPUT_LEN: usize = ptfuzz_abi::layout::INPUT.len;
 
 /// The program under test and the world that it runs in.
 #[derive(Clone, Debug, Default)]

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use crate::Unfit;
+use crate::pt::{CaptureError, Unavailable};
+use crate::{MAX_INPUT_LEN, Unfit};
 
 /// Each message names the cause and the way out.
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +36,29 @@ pub enum Error {
          give the target its input as an argument with @@, or allow user namespaces"
     )]
     InputPathNeedsNamespaces(String),
+    #[error(
+        "{path} {ending} without reading its input; put @@ among its arguments where it expects a file name, \
+         or leave @@ out if it reads stdin{stderr}"
+    )]
+    InputNotRead { path: String, ending: String, stderr: String },
+    #[error(
+        "{path} lacks a library; install it, or name its folder with --env LD_LIBRARY_PATH=FOLDER{stderr}"
+    )]
+    MissingLibrary { path: String, stderr: String },
+    #[error("{path} cannot be fuzzed: {why}")]
+    Agent { path: String, why: String },
+    #[error("the input has {0} bytes and the limit is {MAX_INPUT_LEN}; cut it shorter")]
+    InputTooLong(usize),
+    #[error(
+        "this processor or virtual machine lacks XSAVE; give the virtual machine the host's processor model"
+    )]
+    NoXsave,
+    #[error(transparent)]
+    Tables(#[from] collafl_tables::Error),
+    #[error(transparent)]
+    NoPt(#[from] Unavailable),
+    #[error(transparent)]
+    Capture(#[from] CaptureError),
 }
 
 impl Error {

@@ -1,6 +1,7 @@
 //! Runs one input in a sandboxed target and returns its outcome and coverage.
 
 mod config;
+mod coverage;
 mod error;
 mod executor;
 mod journal;

@@ -16,16 +16,17 @@ pub enum Outcome {
 impl Outcome {
     /// The outcome of a process that `signal` ended.
     pub fn from_signal(signal: i32) -> Self {
-        use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
-        match signal {
-            SIGABRT | SIGBUS | SIGFPE | SIGILL | SIGSEGV | SIGSYS | SIGTRAP => Self::Crashed(signal),
-            _ => Self::Killed(signal),
+        if ptfuzz_abi::mailbox::is_crash(signal as u32) {
+            Self::Crashed(signal)
+        } else {
+            Self::Killed(signal)
         }
     }
 }
 
 /// One non-zero cell of a run's bitmap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C)]
 pub struct Hit {
     /// The edge's slot.
     pub slot: u32,

@@ -46,7 +46,7 @@ pub const PROBE_LOG: Area = CONTEXT.then(1 << 18);
 /// Private: the stack of the agent and of its signal handler.
 pub const STACK: Area = PROBE_LOG.then(1 << 18);
 /// Private: the agent's code and data.
-pub const IMAGE: Area = STACK.then(8 << 20);
+pub const IMAGE: Area = STACK.then(16 << 20);
 /// Shared: the [`Mailbox`](crate::mailbox::Mailbox).
 pub const MAILBOX: Area = IMAGE.then(4 * PAGE);
 /// Shared: bytes that go with an event, such as a path or a flushed probe log.

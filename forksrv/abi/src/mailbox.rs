@@ -4,6 +4,8 @@
 
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
+use crate::identity::Identity;
+
 /// [`Mailbox::turn`] while the target runs.
 pub const AGENT_TURN: u32 = 0;
 /// [`Mailbox::turn`] while an event waits for its answer.
@@ -19,6 +21,12 @@ pub const STOP_WORKER: u32 = 2;
 /// The answer to [`Event::Locate`] between two original instructions.
 pub const NOWHERE: u64 = u64::MAX;
 
+/// Whether a process that `signal` ends has crashed.
+pub fn is_crash(signal: u32) -> bool {
+    use linux_raw_sys::general::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    matches!(signal, SIGABRT | SIGBUS | SIGFPE | SIGILL | SIGSEGV | SIGSYS | SIGTRAP)
+}
+
 /// The shared page.
 #[repr(C)]
 pub struct Mailbox {
@@ -30,7 +38,8 @@ pub struct Mailbox {
     pub stop: AtomicU32,
     /// The signal of a crash in a child process, or zero.
     pub child_crash: AtomicU32,
-    /// The encoded [`Event`].
+    /// The encoded [`Event`]. Its process owns the memory file in the sense of `F_SETOWN`, which tells the fuzzer
+    /// its id outside the sandbox.
     pub event: [AtomicU64; 5],
     /// Its answer.
     pub answer: [AtomicU64; 2],
@@ -46,6 +55,8 @@ pub struct Settings {
     pub code_cache: u64,
     /// The limit on the target's address space, or zero.
     pub memory_limit: u64,
+    /// The credentials that the target believes it starts with.
+    pub identity: Identity,
     /// Whether descriptor 0 is the input file.
     pub input_is_stdin: bool,
     /// Whether descriptors 1 and 2 are `/dev/null`.
@@ -89,6 +100,14 @@ pub enum End {
 }
 
 impl End {
+    /// From a status that `wait` gave.
+    pub fn from_wait_status(status: i32) -> Self {
+        match status as u8 & 0x7f {
+            0 => Self::Exited((status >> 8) as u8),
+            signal => Self::Signalled(signal),
+        }
+    }
+
     fn encode(self) -> u64 {
         match self {
             Self::Exited(status) => u64::from(status),
@@ -111,11 +130,13 @@ impl End {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum Event {
-    /// The target stands at the snapshot point.
-    Ready,
-    /// The run has ended. `new_worker`: another process takes the next one. `used_input_file`: the run needed
-    /// the input on disk. `tainted`: it changed something that the snapshot shares, so start the target again.
-    Done { end: End, new_worker: bool, used_input_file: bool, tainted: bool },
+    /// A new worker stands at the snapshot point; `last_worker` is how the one before it ended.
+    Ready { last_worker: End },
+    /// The run has ended. `restored`: this worker takes the next one too; otherwise it exits and a new one
+    /// will be ready. `used_input_file`: the run needed the input on disk.
+    Done { end: End, restored: bool, used_input_file: bool },
+    /// The run changes something that it shares with the snapshot, so start the target again afterwards.
+    Tainted,
     /// A branch has no translation; the fields are the context's. Answer: where to go on.
     Link { exit: u32, site: u32, target: u64 },
     /// Answer: the original address of this translated instruction, or [`NOWHERE`], and the spilled registers.
@@ -128,8 +149,10 @@ pub enum Event {
     AboutToChange { directory: i32, len: u64 },
     /// The payload holds so many entries of the probe log.
     ProbesFired { count: u64 },
-    /// Before touching its input, the target asked to become the program named in the payload.
-    EarlyExec { len: u64 },
+    /// This process is about to call `execve`, and needs a new agent if that succeeds.
+    Exec,
+    /// It did not.
+    ExecFailed,
     /// The agent cannot go on; the payload says why.
     Failed { len: u64 },
 }
@@ -138,9 +161,9 @@ impl Event {
     /// As words for [`Mailbox::event`].
     pub fn encode(self) -> [u64; 5] {
         match self {
-            Self::Ready => [1, 0, 0, 0, 0],
-            Self::Done { end, new_worker, used_input_file, tainted } => {
-                [2, end.encode(), new_worker.into(), used_input_file.into(), tainted.into()]
+            Self::Ready { last_worker } => [1, last_worker.encode(), 0, 0, 0],
+            Self::Done { end, restored, used_input_file } => {
+                [2, end.encode(), restored.into(), used_input_file.into(), 0]
             }
             Self::Link { exit, site, target } => [3, exit.into(), site.into(), target, 0],
             Self::Locate { address } => [4, address, 0, 0, 0],
@@ -148,7 +171,9 @@ impl Event {
             Self::WantInputFile => [6, 0, 0, 0, 0],
             Self::AboutToChange { directory, len } => [7, directory as u64, len, 0, 0],
             Self::ProbesFired { count } => [8, count, 0, 0, 0],
-            Self::EarlyExec { len } => [9, len, 0, 0, 0],
+            Self::Exec => [9, 0, 0, 0, 0],
+            Self::ExecFailed => [11, 0, 0, 0, 0],
+            Self::Tainted => [12, 0, 0, 0, 0],
             Self::Failed { len } => [10, len, 0, 0, 0],
         }
     }
@@ -156,20 +181,17 @@ impl Event {
     /// `None` if the words are no event.
     pub fn decode([kind, a, b, c, d]: [u64; 5]) -> Option<Self> {
         Some(match kind {
-            1 => Self::Ready,
-            2 => Self::Done {
-                end: End::decode(a)?,
-                new_worker: b != 0,
-                used_input_file: c != 0,
-                tainted: d != 0,
-            },
+            1 => Self::Ready { last_worker: End::decode(a)? },
+            2 => Self::Done { end: End::decode(a)?, restored: b != 0, used_input_file: c != 0 },
             3 => Self::Link { exit: a as u32, site: b as u32, target: c },
             4 => Self::Locate { address: a },
             5 => Self::CodeMapped { start: a, len: b, file: c, offset: d },
             6 => Self::WantInputFile,
             7 => Self::AboutToChange { directory: a as i32, len: b },
             8 => Self::ProbesFired { count: a },
-            9 => Self::EarlyExec { len: a },
+            9 => Self::Exec,
+            11 => Self::ExecFailed,
+            12 => Self::Tainted,
             10 => Self::Failed { len: a },
             _ => return None,
         })

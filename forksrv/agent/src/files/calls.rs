@@ -1,0 +1,214 @@
+//! The system calls that open, copy, close and control descriptors.
+
+use linux_raw_sys::errno::{EBADF, ENOTTY};
+use linux_raw_sys::general::*;
+use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD, TCGETS, TCGETS2, TIOCGPGRP, TIOCGWINSZ};
+use ptfuzz_abi::layout::CONTROL_FD;
+use ptfuzz_abi::mailbox::Event;
+
+use super::descriptors::{FIRST_HIDDEN, is_hidden};
+use super::each_vector;
+use crate::calls::Call;
+use crate::machine::kernel::{Argument, Reply, Stop, error};
+use crate::machine::user;
+use crate::passthrough::Use::{self, ChangedFd, Fd, Out, Plain};
+use crate::passthrough::Yields;
+use crate::{Agent, Role, fuzzer, memory};
+
+/// The most that the kernel transfers in one call.
+const MAX_TRANSFER: u64 = 0x7fff_f000;
+
+fn file_type(fd: i32) -> Option<u32> {
+    let mut status = user::zeroed::<stat>();
+    syscall!(__NR_fstat, fd, &mut status).ok().map(|_| status.st_mode & S_IFMT)
+}
+
+impl Agent {
+    /// Answers a write to `/dev/null`, which does not even look at the bytes.
+    pub fn swallow_output(&mut self, call: &Call) -> Option<Reply> {
+        let [fd, b, c, ..] = call.args;
+        if !self.settings.output_is_null || !self.process.descriptors.outputs.contains(fd as i32) {
+            return None;
+        }
+        match call.number {
+            __NR_write if c <= MAX_TRANSFER => Some(Ok(c)),
+            __NR_writev => Some(each_vector(b, c, |_, len| Ok(len))),
+            __NR_ioctl if b as u32 == TCGETS => Some(error(ENOTTY)),
+            _ => None,
+        }
+    }
+
+    /// Prepares for the kernel to use `fd`.
+    pub fn use_descriptor(&mut self, call: &Call, fd: i32, usage: Use) -> Result<(), Stop> {
+        if self.process.input.is_placeholder(fd) {
+            self.materialize_input()?;
+        }
+        if matches!(usage, Use::Source | Use::Sink) {
+            self.await_descriptor(call, fd, usage == Use::Source)?;
+        }
+        let descriptors = &mut self.process.descriptors;
+        if self.snapshot.is_none() || !descriptors.is_inherited(fd) || descriptors.outputs.contains(fd) {
+            return Ok(());
+        }
+        descriptors.used.set(fd, true);
+        let consumes = || !matches!(file_type(fd), Some(S_IFREG | S_IFDIR | S_IFCHR) | None);
+        if matches!(usage, Use::Sink | Use::ChangedFd) || usage == Use::Source && consumes() {
+            self.change_behind(fd);
+        }
+        Ok(())
+    }
+
+    /// Sees to it that a change to the object behind `fd` is undone.
+    pub fn change_behind(&mut self, fd: i32) {
+        let descriptors = &mut self.process.descriptors;
+        if self.snapshot.is_none() || !descriptors.is_inherited(fd) || descriptors.changed.contains(fd) {
+            return;
+        }
+        descriptors.changed.set(fd, true);
+        match file_type(fd) {
+            Some(S_IFREG | S_IFDIR) => self.announce_change(fd, &[]),
+            Some(S_IFCHR) | None => {}
+            Some(_) => drop(fuzzer::ask(Event::Tainted)),
+        }
+    }
+
+    /// Prepares for the kernel to use `path`.
+    pub fn use_path(&mut self, directory: i32, path: &[u8], changes: bool) -> Result<(), Stop> {
+        if self.mentions_input(path) {
+            self.materialize_input()?;
+        }
+        if changes && path != b"/dev/null" {
+            self.announce_change(directory, path);
+        }
+        Ok(())
+    }
+
+    fn announce_change(&self, directory: i32, path: &[u8]) {
+        if self.role != Role::Starting {
+            fuzzer::ask_with(
+                Event::AboutToChange { directory, len: path.len() as u64 },
+                path.word(),
+                path.len(),
+            );
+        }
+    }
+
+    pub fn open(&mut self, call: &Call, directory: i32, path: u64, flags: u32) -> Reply {
+        if let Some(reply) = self.open_input(path, flags) {
+            return reply;
+        }
+        // An unnamed temporary file goes with its descriptor.
+        let changes = flags & (O_ACCMODE | O_CREAT | O_TRUNC) != O_RDONLY && flags & __O_TMPFILE == 0;
+        self.use_path(directory, user::path(path)?, changes)?;
+        self.pass(call, &[], Yields::Descriptor)
+    }
+
+    /// Binding a Unix socket to a path creates a file.
+    pub fn bind(&mut self, call: &Call) -> Reply {
+        const AF_UNIX: [u8; 2] = [1, 0];
+        let mut address = [0_u8; 111];
+        user::copy((&mut address).word(), call.args[1], (call.args[2] as usize).min(110))?;
+        let path = address[2..].split(|&byte| byte == 0).next().unwrap_or_default();
+        if address.starts_with(&AF_UNIX) && !path.is_empty() {
+            self.use_path(AT_FDCWD, path, true)?;
+        }
+        self.pass(call, &[ChangedFd], Yields::Value)
+    }
+
+    fn forget(&mut self, fd: i32) {
+        self.process.descriptors.closed(fd);
+        self.process.input.closed(fd);
+    }
+
+    pub fn close(&mut self, fd: i32) -> Reply {
+        if is_hidden(fd) {
+            return error(EBADF);
+        }
+        self.forget(fd);
+        syscall!(__NR_close, fd)
+    }
+
+    pub fn close_range(&mut self, first: u32, last: u32, flags: u32) -> Reply {
+        const CLOSE_RANGE_CLOEXEC: u32 = 4;
+        let below = first..=last.min(FIRST_HIDDEN as u32 - 1);
+        let above = first.max(CONTROL_FD as u32 + 1)..=last;
+        if first > last {
+            return syscall!(__NR_close_range, first, last, flags);
+        }
+        for range in [&below, &above].into_iter().filter(|range| !range.is_empty()) {
+            syscall!(__NR_close_range, *range.start(), *range.end(), flags)?;
+        }
+        for fd in below.map(|fd| fd as i32) {
+            if flags & CLOSE_RANGE_CLOEXEC == 0 {
+                self.forget(fd);
+            } else {
+                self.process.descriptors.replaced.set(fd, true);
+            }
+        }
+        Ok(0)
+    }
+
+    /// `dup`, `F_DUPFD`, and with `onto`, `dup2` and `dup3`.
+    pub fn duplicate(&mut self, call: &Call, onto: Option<i32>) -> Reply {
+        let original = call.args[0] as i32;
+        if onto.is_some_and(is_hidden) {
+            return error(EBADF);
+        }
+        self.pass_only(call, &[Fd])?;
+        let copy = call.forward()? as i32;
+        if copy != original {
+            self.forget(copy);
+            let descriptors = &mut self.process.descriptors;
+            descriptors.opened(copy);
+            descriptors.copies.set(copy, descriptors.is_inherited(original));
+            descriptors.outputs.set(copy, descriptors.outputs.contains(original));
+        }
+        Ok(copy as u64)
+    }
+
+    pub fn fcntl(&mut self, call: &Call) -> Reply {
+        let fd = call.args[0] as i32;
+        match call.args[1] as u32 {
+            _ if is_hidden(fd) => error(EBADF),
+            F_DUPFD | F_DUPFD_CLOEXEC => self.duplicate(call, None),
+            F_GETFD | F_GETFL | F_GETOWN | F_GETPIPE_SZ | F_GET_SEALS => call.forward(),
+            F_SETFD => {
+                self.process.descriptors.replaced.set(fd, true);
+                call.forward()
+            }
+            F_SETFL => self.set_status_flags(call),
+            F_GETLK | F_OFD_GETLK => self.pass(call, &[Fd, Plain, Out(32)], Yields::Value),
+            // Closing a descriptor releases the locks on its file.
+            F_SETLK | F_SETLKW | F_OFD_SETLK | F_OFD_SETLKW => {
+                self.process.descriptors.replaced.set(fd, true);
+                self.pass(call, &[Fd], Yields::Value)
+            }
+            F_SETPIPE_SZ | F_ADD_SEALS => self.pass(call, &[ChangedFd], Yields::Value),
+            _ => self.pass_only(call, &[Fd]).and_then(|()| self.pass_unknown(call)),
+        }
+    }
+
+    fn set_status_flags(&mut self, call: &Call) -> Reply {
+        let fd = call.args[0] as i32;
+        self.pass_only(call, &[Fd])?;
+        self.process.descriptors.used.set(fd, true);
+        if self.process.descriptors.copies.contains(fd) && self.process.descriptors.outputs.contains(fd) {
+            memory::stop_tracking();
+        }
+        call.forward()
+    }
+
+    pub fn ioctl(&mut self, call: &Call) -> Reply {
+        match call.args[1] as u32 {
+            // No descriptor is a terminal, so the first four fail without writing.
+            TCGETS | TCGETS2 | TIOCGWINSZ | TIOCGPGRP => self.pass(call, &[Fd], Yields::Value),
+            FIONREAD => self.pass(call, &[Fd, Plain, Out(4)], Yields::Value),
+            FIONBIO => self.set_status_flags(call),
+            FIOCLEX | FIONCLEX => {
+                self.process.descriptors.replaced.set(call.args[0] as i32, true);
+                self.pass(call, &[Fd], Yields::Value)
+            }
+            _ => self.pass_only(call, &[Fd]).and_then(|()| self.pass_unknown(call)),
+        }
+    }
+}

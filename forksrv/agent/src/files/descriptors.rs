@@ -1,0 +1,110 @@
+//! What a run has done to the descriptor table.
+
+use linux_raw_sys::general::{__NR_fcntl, F_GETFD};
+use ptfuzz_abi::layout::CONTROL_FD;
+
+use crate::memory;
+
+/// Carries the agent's state across `execve`.
+pub const HERITAGE_FD: i32 = CONTROL_FD - 1;
+/// The descriptors from here up to [`CONTROL_FD`] are the agent's.
+pub const FIRST_HIDDEN: i32 = CONTROL_FD - 127;
+
+pub fn is_hidden(fd: i32) -> bool {
+    (FIRST_HIDDEN..=CONTROL_FD).contains(&fd)
+}
+
+/// A set of descriptors below the hidden ones.
+#[derive(Clone, Copy, Default)]
+pub struct FdSet([u64; FIRST_HIDDEN as usize / 64]);
+
+impl FdSet {
+    pub fn contains(&self, fd: i32) -> bool {
+        self.0.get(fd as usize / 64).is_some_and(|word| word & 1 << (fd & 63) != 0)
+    }
+
+    pub fn set(&mut self, fd: i32, member: bool) {
+        if let Some(word) = self.0.get_mut(fd as usize / 64) {
+            *word = *word & !(1 << (fd & 63)) | u64::from(member) << (fd & 63);
+        }
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = i32> {
+        (0..).step_by(64).zip(self.0).flat_map(|(first, mut word)| {
+            core::iter::from_fn(move || {
+                let bit = (word != 0).then(|| word.trailing_zeros() as i32)?;
+                word &= word - 1;
+                Some(first + bit)
+            })
+        })
+    }
+}
+
+#[derive(Clone)]
+pub struct Descriptors {
+    /// Those that lead to the stdout or stderr that the target started with.
+    pub outputs: FdSet,
+    /// Those that this run has opened and not closed.
+    pub opened: FdSet,
+    /// Those among them that are copies of one from the snapshot.
+    pub copies: FdSet,
+    /// The snapshot's that this run has used.
+    pub used: FdSet,
+    /// The snapshot's whose file this run has changed.
+    pub changed: FdSet,
+    /// The snapshot's that this run has closed, replaced or given other flags.
+    pub replaced: FdSet,
+    pub file_context_changed: bool,
+}
+
+impl Descriptors {
+    pub const STANDARD_OUTPUTS: FdSet = {
+        let mut set = [0; _];
+        set[0] = 0b110;
+        FdSet(set)
+    };
+
+    pub fn new(outputs: FdSet) -> Self {
+        let none = FdSet::default();
+        Self {
+            outputs,
+            opened: none,
+            copies: none,
+            used: none,
+            changed: none,
+            replaced: none,
+            file_context_changed: false,
+        }
+    }
+
+    pub fn take_snapshot(&mut self) {
+        *self = Self::new(self.outputs);
+    }
+
+    pub fn outputs_after_exec(&self) -> FdSet {
+        let mut kept = self.outputs;
+        self.outputs.iter().for_each(|fd| kept.set(fd, syscall!(__NR_fcntl, fd, F_GETFD) == Ok(0)));
+        kept
+    }
+
+    pub fn opened(&mut self, fd: i32) {
+        if fd >= FIRST_HIDDEN {
+            memory::stop_tracking();
+        }
+        self.opened.set(fd, true);
+    }
+
+    pub fn closed(&mut self, fd: i32) {
+        if !self.opened.contains(fd) {
+            self.replaced.set(fd, true);
+        }
+        for set in [&mut self.opened, &mut self.copies, &mut self.outputs] {
+            set.set(fd, false);
+        }
+    }
+
+    /// Whether `fd`, if it is open, shares its file with the snapshot.
+    pub fn is_inherited(&self, fd: i32) -> bool {
+        fd >= 0 && (!self.opened.contains(fd) || self.copies.contains(fd))
+    }
+}

@@ -1,0 +1,96 @@
+//! The descriptors, working directory and file mode mask at the snapshot point.
+
+use arrayvec::ArrayVec;
+use linux_raw_sys::general::*;
+
+use super::descriptors::{Descriptors, FIRST_HIDDEN, HERITAGE_FD};
+use crate::fail;
+
+const MAX_INHERITED: usize = (HERITAGE_FD - FIRST_HIDDEN - 1) as usize;
+
+struct Entry {
+    fd: i32,
+    /// A hidden copy.
+    spare: u64,
+    close_on_exec: bool,
+    status_flags: u64,
+    offset: Option<u64>,
+}
+
+impl Entry {
+    /// Resets what the descriptor shares with its copies, the server's among them.
+    fn rewind(&self) {
+        if let Some(offset) = self.offset {
+            let _ = syscall!(__NR_lseek, self.spare, offset, SEEK_SET);
+        }
+        let _ = syscall!(__NR_fcntl, self.spare, F_SETFL, self.status_flags);
+    }
+}
+
+pub struct Inherited {
+    entries: ArrayVec<Entry, MAX_INHERITED>,
+    directory: Option<u64>,
+    umask: u64,
+}
+
+fn hide(fd: u64) -> Option<u64> {
+    syscall!(__NR_fcntl, fd, F_DUPFD_CLOEXEC, FIRST_HIDDEN).ok()
+}
+
+impl Inherited {
+    pub fn capture(descriptors: &Descriptors) -> Self {
+        let mut entries = ArrayVec::new();
+        for fd in 0..FIRST_HIDDEN {
+            let Ok(flags) = syscall!(__NR_fcntl, fd, F_GETFD) else { continue };
+            let Some(spare) = hide(fd as u64).filter(|_| !entries.is_full()) else {
+                fail(format_args!(
+                    "the target has more than {MAX_INHERITED} files open before it reads its input"
+                ))
+            };
+            entries.push(Entry {
+                fd,
+                spare,
+                close_on_exec: flags & u64::from(FD_CLOEXEC) != 0,
+                status_flags: syscall!(__NR_fcntl, fd, F_GETFL).unwrap_or(0),
+                offset: syscall!(__NR_lseek, fd, 0, SEEK_CUR)
+                    .ok()
+                    .filter(|_| !descriptors.outputs.contains(fd)),
+            });
+        }
+        let directory = syscall!(__NR_open, c".", O_PATH).ok().and_then(|fd| {
+            let hidden = hide(fd);
+            let _ = syscall!(__NR_close, fd);
+            hidden
+        });
+        let umask = syscall!(__NR_umask, 0).unwrap_or(0);
+        let _ = syscall!(__NR_umask, umask);
+        Self { entries, directory, umask }
+    }
+
+    /// Undoes, from the server, what a worker did to the open files that the two share.
+    pub fn rewind_all(&self) {
+        self.entries.iter().for_each(Entry::rewind);
+    }
+
+    /// Undoes what a run did, and tells whether that worked.
+    pub fn restore(&self, run: &Descriptors) -> bool {
+        for fd in run.opened.iter() {
+            let _ = syscall!(__NR_close, fd);
+        }
+        let mut complete = true;
+        for entry in &self.entries {
+            if run.replaced.contains(entry.fd) {
+                let flags = if entry.close_on_exec { O_CLOEXEC } else { 0 };
+                complete &= syscall!(__NR_dup3, entry.spare, entry.fd, flags).is_ok();
+            }
+            if run.used.contains(entry.fd) {
+                entry.rewind();
+            }
+        }
+        if run.file_context_changed {
+            let _ = syscall!(__NR_umask, self.umask);
+            complete &= self.directory.is_some_and(|directory| syscall!(__NR_fchdir, directory).is_ok());
+        }
+        complete
+    }
+}

@@ -1,0 +1,45 @@
+//! The agent's statics and the areas at fixed addresses.
+//!
+//! One kernel thread runs the agent. Its signal handler may interrupt it, but then touches only atomics and
+//! the page tracker, which is never borrowed while the agent writes to the target's memory.
+
+use core::cell::UnsafeCell;
+
+use ptfuzz_abi::context::{Context, Registers};
+use ptfuzz_abi::layout::{CONTEXT, MAILBOX};
+use ptfuzz_abi::mailbox::Mailbox;
+
+/// A mutable static.
+pub struct Global<T>(UnsafeCell<T>);
+
+// SAFETY: there is one kernel thread.
+unsafe impl<T> Sync for Global<T> {}
+
+impl<T> Global<T> {
+    pub const fn new(value: T) -> Self {
+        Self(UnsafeCell::new(value))
+    }
+
+    /// Callers keep no borrow across a call that takes another.
+    #[allow(clippy::mut_from_ref)]
+    pub fn get(&self) -> &mut T {
+        // SAFETY: see the module's comment.
+        unsafe { &mut *self.0.get() }
+    }
+}
+
+/// Callers use it within one expression or one leaf function.
+pub fn context() -> &'static mut Context {
+    // SAFETY: the entry code has mapped it, zeroes are valid, and translated code is not running.
+    unsafe { &mut *(CONTEXT.address() as *mut Context) }
+}
+
+/// The running thread's registers.
+pub fn registers() -> &'static mut Registers {
+    &mut context().registers
+}
+
+pub fn mailbox() -> &'static Mailbox {
+    // SAFETY: it is the first thing that the agent maps, and what changes later is atomic.
+    unsafe { &*(MAILBOX.address() as *const Mailbox) }
+}

@@ -1,0 +1,131 @@
+//! The snapshot point, the fork server, and the border between two runs.
+
+use core::sync::atomic::Ordering::{Relaxed, Release};
+
+use linux_raw_sys::general::{
+    __NR_fork, __NR_kill, __NR_prctl, __NR_setpgid, __NR_wait4, __WALL, SIGKILL, WNOHANG,
+};
+use linux_raw_sys::prctl::PR_SET_CHILD_SUBREAPER;
+use ptfuzz_abi::mailbox::{End, Event, Order, is_crash};
+
+use crate::machine::fixed::mailbox;
+use crate::machine::kernel::{self, Stop};
+use crate::start::intercept_system_calls;
+use crate::{Agent, Process, Role, fail, files, fuzzer, memory, signals};
+
+/// The state that every run starts from, besides threads and memory.
+pub struct Snapshot {
+    process: Process,
+    pub inherited: files::Inherited,
+}
+
+impl Agent {
+    /// Makes this moment the snapshot point, unless there is one. The system call that is under way is then
+    /// made again, in a worker, at the start of each run.
+    pub fn reach_snapshot_point(&mut self) -> Result<(), Stop> {
+        if self.role != Role::Starting {
+            return Ok(());
+        }
+        self.process.timers.disarm();
+        self.process.input.take_snapshot(&self.settings);
+        self.process.descriptors.take_snapshot();
+        self.threads.take_snapshot();
+        memory::take_snapshot(self.settings.code_cache);
+        let inherited = files::Inherited::capture(&self.process.descriptors);
+        self.snapshot = Some(Snapshot { process: self.process.clone(), inherited });
+        self.translating = self.settings.code_cache != 0;
+
+        let last_worker = self.serve();
+        self.role = Role::Worker;
+        self.ids.become_worker();
+        intercept_system_calls();
+        let order = Order::decode(fuzzer::ask(Event::Ready { last_worker }));
+        if order.restore_in_place {
+            memory::start_tracking();
+        }
+        self.begin_run(order);
+        Err(Stop::Replaced)
+    }
+
+    /// Forks one worker after another. Returns in each, with the end of the one before.
+    fn serve(&mut self) -> End {
+        let _ = syscall!(__NR_prctl, PR_SET_CHILD_SUBREAPER, 1);
+        let mut last_worker = End::Exited(0);
+        loop {
+            let worker = match syscall!(__NR_fork) {
+                Ok(pid) => pid as i32,
+                Err(why) => fail(format_args!("cannot fork: {why:?}")),
+            };
+            // Both sides do it, so that the group exists whichever runs first.
+            let _ = syscall!(__NR_setpgid, worker, worker);
+            signals::forward_stops_to(worker);
+            if worker == 0 {
+                return last_worker;
+            }
+            let mut status = 0_i32;
+            while syscall!(__NR_wait4, worker, &mut status, __WALL) == Err(Stop::Block) {}
+            signals::forward_stops_to(0);
+            last_worker = End::from_wait_status(status);
+
+            if syscall!(__NR_kill, -worker, SIGKILL).is_ok() {
+                while !matches!(syscall!(__NR_wait4, -worker, 0, __WALL), Err(Stop::Errno(_))) {}
+                while syscall!(__NR_wait4, -1, 0, __WALL | WNOHANG).is_ok_and(|pid| pid != 0) {}
+            }
+            mailbox().lock.store(0, Release);
+            memory::restore_shared();
+            if let Some(snapshot) = &self.snapshot {
+                snapshot.inherited.rewind_all();
+            }
+        }
+    }
+
+    fn begin_run(&mut self, order: Order) {
+        let snapshot = self.snapshot.as_ref().expect("runs begin at a snapshot");
+        self.process.clone_from(&snapshot.process);
+        self.process.input.begin_run(order);
+        self.threads.restore();
+        self.in_cache = None;
+        signals::discard_incoming();
+        self.arm_timers();
+    }
+
+    /// Ends the process as the target sees it. A worker that can restore itself returns, at the start of the
+    /// next run.
+    pub fn end_process(&mut self, end: End) {
+        fuzzer::flush_probe_log();
+        if self.role == Role::Child {
+            end_child(end);
+        }
+        self.process.timers.disarm();
+        let restored = memory::is_tracking()
+            && self
+                .snapshot
+                .as_ref()
+                .is_some_and(|snapshot| snapshot.inherited.restore(&self.process.descriptors))
+            && memory::restore();
+        let used_input_file = self.process.input.is_real();
+        let answer = fuzzer::ask(Event::Done { end, restored, used_input_file });
+        if !restored {
+            kernel::exit(0);
+        }
+        self.begin_run(Order::decode(answer));
+    }
+}
+
+/// Ends a child of the run in the way that its parent expects to see.
+fn end_child(end: End) -> ! {
+    let signal = match end {
+        End::Exited(status) => kernel::exit(status),
+        End::Signalled(signal) => signal.into(),
+        End::Stopped => SIGKILL,
+    };
+    note_child_death(signal);
+    signals::die_by(signal)
+}
+
+/// Records that `signal` has ended a child of the run.
+pub fn note_child_death(signal: u32) {
+    if is_crash(signal) {
+        let _ = mailbox().child_crash.compare_exchange(0, signal, Relaxed, Relaxed);
+    }
+}

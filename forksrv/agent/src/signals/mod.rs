@@ -1,0 +1,130 @@
+//! Signals as the target sees them.
+//!
+//! The kernel has one handler for everything, the agent's, and blocks nothing. The target's actions, masks and
+//! pending signals are the agent's data, so they cost no system call, restoring them is a copy, and a target
+//! cannot take away `SIGSEGV` or `SIGSYS` from the agent.
+
+mod calls;
+mod delivery;
+mod handler;
+mod timers;
+
+pub use handler::{ATTENTION, catch_all, die_by, discard_incoming, expect_step, forward_stops_to, on_signal};
+use linux_raw_sys::general::{
+    SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH,
+};
+pub use timers::Timers;
+
+const SIG_DFL: u64 = 0;
+const SIG_IGN: u64 = 1;
+const LAST_SIGNAL: u32 = 64;
+
+/// A signal's member in a mask.
+pub const fn bit(signal: u32) -> u64 {
+    1 << (signal - 1)
+}
+
+const UNCATCHABLE: u64 = bit(SIGKILL) | bit(SIGSTOP);
+/// Nobody would continue a target that stops, so the signals of job control count as these do.
+const IGNORED_BY_DEFAULT: u64 =
+    bit(SIGCHLD) | bit(SIGURG) | bit(SIGWINCH) | bit(SIGCONT) | bit(SIGTSTP) | bit(SIGTTIN) | bit(SIGTTOU);
+
+/// The kernel's `sigaction`.
+#[derive(Clone, Copy, Default)]
+struct Action {
+    handler: u64,
+    flags: u64,
+    restorer: u64,
+    mask: u64,
+}
+
+impl Action {
+    fn has(&self, flag: u32) -> bool {
+        self.flags & u64::from(flag) != 0
+    }
+}
+
+/// The part of a `siginfo` that most signals use.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Info {
+    signal: u32,
+    errno: i32,
+    code: i32,
+    /// A fault's address or the sender's ids, then a status or a value.
+    details: [u64; 2],
+}
+
+impl Info {
+    /// As a whole `siginfo`.
+    fn words(&self) -> [u64; 16] {
+        let mut words = [0; 16];
+        words[0] = u64::from(self.signal) | u64::from(self.errno as u32) << 32;
+        words[1] = (self.code as u32).into();
+        words[2..4].copy_from_slice(&self.details);
+        words
+    }
+}
+
+/// The process's share of the signal state.
+#[derive(Clone)]
+pub struct Signals {
+    actions: [Action; LAST_SIGNAL as usize],
+    infos: [Info; LAST_SIGNAL as usize],
+    pending: u64,
+    /// Signals that a `signalfd` reads, which the kernel must therefore keep pending itself.
+    left_to_kernel: u64,
+}
+
+impl Signals {
+    pub fn new(ignored: u64) -> Self {
+        let actions =
+            core::array::from_fn(|index| Action { handler: ignored >> index & SIG_IGN, ..Action::default() });
+        Self { actions, infos: [Info::default(); _], pending: 0, left_to_kernel: 0 }
+    }
+
+    /// The signals that the target has asked to ignore, which `execve` keeps.
+    pub fn ignored(&self) -> u64 {
+        (1..=LAST_SIGNAL).filter(|&signal| self.action(signal).handler == SIG_IGN).map(bit).sum()
+    }
+
+    fn action(&self, signal: u32) -> Action {
+        self.actions[signal as usize - 1]
+    }
+
+    fn has_no_effect(&self, signal: u32) -> bool {
+        let handler = self.action(signal).handler;
+        handler == SIG_IGN || handler == SIG_DFL && IGNORED_BY_DEFAULT & bit(signal) != 0
+    }
+}
+
+/// A thread's share of the signal state.
+#[derive(Clone, Copy, Default)]
+pub struct ThreadSignals {
+    pub mask: u64,
+    pending: u64,
+    /// The mask to go back to after a call that waits with another.
+    mask_before_call: Option<u64>,
+    /// The alternate stack's start and size.
+    stack: Option<(u64, u64)>,
+    /// A crash signal whose handler has not finished, and the stack range that the handler runs in.
+    crash_in_hand: Option<(u32, [u64; 2])>,
+}
+
+impl ThreadSignals {
+    pub fn with_mask(mask: u64) -> Self {
+        Self { mask, ..Self::default() }
+    }
+
+    /// Called when a system call returns without running a handler.
+    pub fn finish_call(&mut self) {
+        self.mask = self.mask_before_call.take().unwrap_or(self.mask);
+    }
+
+    /// The crash that the thread is handling, if its stack pointer is still within that handler.
+    pub fn crash_in_hand(&self, stack_pointer: u64) -> Option<u32> {
+        self.crash_in_hand
+            .filter(|&(_, [low, high])| (low..=high).contains(&stack_pointer))
+            .map(|(signal, _)| signal)
+    }
+}

@@ -1,0 +1,168 @@
+//! From a run to its bitmap, by any tracer.
+
+mod bitmap;
+mod code;
+mod counters;
+mod decoding;
+mod emulation;
+mod maps;
+mod soft;
+
+use collafl_tables::SlotMap;
+use nix::unistd::Pid;
+use ptfuzz_abi::mailbox::{Event, NOWHERE};
+use soft_tracer::{Recording, Translator};
+
+use self::bitmap::Bitmap;
+use self::code::TargetCode;
+use self::decoding::Decoding;
+use self::emulation::Emulation;
+use self::soft::Counting;
+use crate::executor::{Lost, Shared};
+use crate::pt::{Capture, Support};
+use crate::{Error, Hit, Tracer};
+
+/// Small, so that ordinary campaigns wrap it often and long runs make it grow.
+const EMULATED_RING: usize = 1 << 20;
+
+/// A target at its snapshot point.
+pub struct Attachment<'a> {
+    pub server: Pid,
+    pub shared: &'a Shared,
+    /// Where it has mapped the code cache; zero if it runs original code.
+    pub code_cache: u64,
+}
+
+/// What to do after a run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    /// Take the hits as they are.
+    Final,
+    /// Run the input again, for a better trace.
+    Repeat,
+}
+
+/// Each tracer is a choice of the three optional parts.
+pub struct Coverage {
+    tracer: Tracer,
+    code: TargetCode,
+    bitmap: Bitmap,
+    translator: Option<Translator>,
+    counting: Option<Counting>,
+    decoding: Option<Decoding>,
+}
+
+impl Coverage {
+    /// `support` is given for [`Tracer::Pt`].
+    pub fn new(
+        tracer: Tracer,
+        support: Option<&Support>,
+        cpu: usize,
+        cover: &[String],
+        target: Attachment,
+    ) -> Result<Self, Error> {
+        let decoding = match (tracer, support) {
+            (Tracer::Pt, Some(support)) => Some(Decoding::new(Capture::hardware(support, cpu)?, None)),
+            (Tracer::PtEmulated, _) => {
+                Some(Decoding::new(Capture::emulated(EMULATED_RING)?, Some(Emulation::new())))
+            }
+            _ => None,
+        };
+        let code = TargetCode::new(target.server, cover)?;
+        let mut coverage =
+            Self { tracer, code, bitmap: Bitmap::default(), translator: None, counting: None, decoding };
+        coverage.attach(target)?;
+        Ok(coverage)
+    }
+
+    /// Starts over with a newly started target. Slots keep their meaning.
+    pub fn attach(&mut self, target: Attachment) -> Result<(), Error> {
+        self.code.attach(target.server, target.code_cache);
+        self.bitmap.forget_numbers();
+        let recording = match self.tracer {
+            Tracer::Soft => Some(Recording::Count),
+            Tracer::PtEmulated => Some(Recording::Log),
+            Tracer::Pt | Tracer::None => None,
+        };
+        let translator = recording.map(|recording| soft::translator(&target, recording));
+        self.translator = translator.transpose().map_err(Error::setup("map the code cache"))?;
+        let counting = (self.tracer == Tracer::Soft).then(|| Counting::new(&target));
+        self.counting = counting.transpose().map_err(Error::setup("map the counters"))?;
+        if let Some(decoding) = &mut self.decoding {
+            decoding.plan(&mut self.code, &mut self.bitmap);
+        }
+        Ok(())
+    }
+
+    /// `attempt` counts the earlier runs of this input that gave no whole trace.
+    pub fn begin(&mut self, worker: Pid, attempt: u32) -> Result<(), Error> {
+        self.bitmap.hits.clear();
+        self.decoding.as_mut().map_or(Ok(()), |decoding| decoding.begin(worker, attempt))
+    }
+
+    /// Answers an event about code.
+    pub fn serve(&mut self, event: Event, sender: Pid, shared: &Shared) -> Result<[u64; 2], Lost> {
+        self.code.set_asking(Some(sender));
+        match (event, &mut self.translator) {
+            (Event::Link { exit, site, target }, Some(translator)) => {
+                let resume =
+                    translator.link(&mut self.code, exit, site, target).map_err(|error| match error {
+                        soft_tracer::Error::CacheFull => Lost::Stuck,
+                        soft_tracer::Error::UnknownBranch => Lost::Broken(error.to_string()),
+                    })?;
+                if self.counting.is_some() {
+                    Counting::number_probes(translator, &self.code, &mut self.bitmap);
+                }
+                return Ok([resume, 0]);
+            }
+            (Event::Locate { address }, Some(translator)) => {
+                let origin = translator.origin(address);
+                return Ok(origin.map_or([NOWHERE, 0], |origin| [origin.address, origin.spilled.into()]));
+            }
+            (Event::ProbesFired { count }, Some(translator)) => {
+                if let Some(Decoding { emulation: Some(emulation), .. }) = &mut self.decoding {
+                    emulation.encode(shared.payload(count.saturating_mul(4)), translator.probes());
+                }
+            }
+            (Event::CodeMapped { start, len, file, offset }, translator) if self.tracer != Tracer::None => {
+                let replaced = self.code.note_mapped(start..start.saturating_add(len), file, offset);
+                if let (Some(translator), Some(range)) = (translator, &replaced) {
+                    translator.invalidate(range);
+                }
+                self.decoding.iter_mut().for_each(|decoding| decoding.note_mapped(replaced.clone()));
+            }
+            _ => {}
+        }
+        Ok([0; 2])
+    }
+
+    /// Makes the hits of the run that has just ended.
+    pub fn finish(&mut self, may_repeat: bool) -> Result<Verdict, Error> {
+        let Self { code, bitmap, translator, counting, decoding, .. } = self;
+        code.set_asking(None);
+        if let (Some(counting), Some(translator)) = (counting, &mut *translator) {
+            counting.finish(translator, code, bitmap);
+        }
+        let Some(decoding) = decoding else { return Ok(Verdict::Final) };
+        let outgrown = decoding.has_outgrown_filters(code);
+        let verdict = decoding.finish(code, bitmap, may_repeat)?;
+        if outgrown {
+            bitmap.hits.clear();
+            decoding.plan(code, bitmap);
+        }
+        if let Some(translator) = translator.as_mut().filter(|translator| outgrown || translator.is_crowded())
+        {
+            translator.invalidate(&(0..u64::MAX));
+            translator.lay_out(code);
+        }
+        Ok(if outgrown && may_repeat { Verdict::Repeat } else { verdict })
+    }
+
+    pub fn hits(&self) -> &[Hit] {
+        &self.bitmap.hits
+    }
+
+    pub fn slots(&self) -> &SlotMap {
+        &self.code.slots
+    }
+}

@@ -1,0 +1,75 @@
+//! The translator as the executor drives it.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use ptfuzz_abi::layout::{CODE_CACHE, COUNTERS, LOOKUP};
+use soft_tracer::{ProbeKind, Recording, Translator};
+
+use super::Attachment;
+use super::bitmap::Bitmap;
+use super::code::TargetCode;
+use super::counters::Counters;
+
+/// One run in so many tells the translator which paths are hot.
+const SAMPLE_EVERY: u32 = 16;
+/// A layout needs this many runs to go by.
+const RUNS_BEFORE_LAYOUT: u32 = 256;
+/// Layouts may take one part in so many of the time.
+const LAYOUT_SHARE: u32 = 50;
+
+pub fn translator(target: &Attachment, recording: Recording) -> io::Result<Translator> {
+    Ok(Translator::new(
+        target.shared.map(CODE_CACHE)?,
+        target.code_cache,
+        target.shared.map(LOOKUP)?,
+        recording,
+    ))
+}
+
+/// Coverage from the counters in translated code.
+pub struct Counting {
+    counters: Counters,
+    runs_since_layout: u32,
+    last_layout: Instant,
+    layout_pause: Duration,
+}
+
+impl Counting {
+    pub fn new(target: &Attachment) -> io::Result<Self> {
+        let counters = Counters(target.shared.map(COUNTERS)?);
+        Ok(Self { counters, runs_since_layout: 0, last_layout: Instant::now(), layout_pause: Duration::ZERO })
+    }
+
+    /// Identifies new probes, while their code is still the one that is mapped.
+    pub fn number_probes(translator: &Translator, code: &TargetCode, bitmap: &mut Bitmap) {
+        for probe in &translator.probes()[bitmap.slots.len()..] {
+            bitmap.number(code.identify(probe.from, probe.to).filter(|_| probe.kind != ProbeKind::Syscall));
+        }
+    }
+
+    pub fn finish(&mut self, translator: &mut Translator, code: &mut TargetCode, bitmap: &mut Bitmap) {
+        self.runs_since_layout = self.runs_since_layout.wrapping_add(1);
+        let sampled = self.runs_since_layout.is_multiple_of(SAMPLE_EVERY);
+        if sampled {
+            translator.sample(self.counters.first(bitmap.slots.len()));
+        }
+        bitmap.assign_slots(&mut code.slots);
+        self.counters.harvest(&bitmap.slots, &mut bitmap.hits);
+        bitmap.merge_aliases();
+
+        let pays = sampled
+            && self.runs_since_layout >= RUNS_BEFORE_LAYOUT
+            && translator.is_untidy()
+            && self.last_layout.elapsed() > self.layout_pause;
+        if pays || translator.is_crowded() {
+            self.last_layout = Instant::now();
+            translator.lay_out(code);
+            bitmap.forget_numbers();
+            Self::number_probes(translator, code, bitmap);
+            bitmap.assign_slots(&mut code.slots);
+            self.layout_pause = self.last_layout.elapsed() * LAYOUT_SHARE;
+            self.runs_since_layout = 0;
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Putting the agent into a process that has just called `execve`, static or not.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use goblin::elf::Elf;
+use goblin::elf::program_header::PT_LOAD;
+use nix::sys::ptrace::{self, AddressType, Options};
+use nix::sys::signal::Signal;
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+use ptfuzz_abi::layout::{CODE_CACHE, CONTROL_FD, IMAGE};
+
+use super::shared::Shared;
+use crate::sandbox::tracee::{steady_auxiliary_vector, wait_for};
+
+static AGENT: &[u8] = include_bytes!(env!("AGENT_IMAGE"));
+
+const SYSCALL_THEN_TRAP: i64 = 0xcc_05_0f;
+const CODE_SEGMENT_64: u64 = 0x33;
+
+/// How long a process may take from announcing `execve` to its end.
+const EXEC_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Copies the agent to its area of the memory file.
+pub fn store_agent(shared: &Shared) -> io::Result<()> {
+    let elf = Elf::parse(AGENT).expect("the build script made it");
+    let mut segments = elf.program_headers.iter().filter(|header| header.p_type == PT_LOAD);
+    segments.try_for_each(|segment| shared.write_at(&AGENT[segment.file_range()], segment.p_vaddr))
+}
+
+/// A free place for the code cache, if possible within 2 GB of the libraries, whose RIP-relative operands can
+/// then stay so. They will lie just below the loader, where the process stands.
+pub fn place_code_cache(pid: Pid) -> io::Result<u64> {
+    let loader = ptrace::getregs(pid)?.rip;
+    // Low addresses must stay unmapped, or a small integer that is taken for a pointer would not fault.
+    Ok(if loader >> 40 == 0 { CODE_CACHE.address() } else { (loader - (3 << 29)) & !((2 << 20) - 1) })
+}
+
+/// Maps the agent into the stopped `pid`, and lets it go from there.
+pub fn start_agent(pid: Pid) -> io::Result<()> {
+    let start = ptrace::getregs(pid)?;
+    if start.cs != CODE_SEGMENT_64 {
+        return Ok(ptrace::detach(pid, None)?);
+    }
+    let first_instruction = start.rip as AddressType;
+    let original = ptrace::read(pid, first_instruction)?;
+    ptrace::write(pid, first_instruction, SYSCALL_THEN_TRAP)?;
+    let mmap = libc::user_regs_struct {
+        rax: libc::SYS_mmap as u64,
+        rdi: IMAGE.address(),
+        rsi: IMAGE.len as u64,
+        rdx: (libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC) as u64,
+        r10: (libc::MAP_PRIVATE | libc::MAP_FIXED_NOREPLACE) as u64,
+        r8: CONTROL_FD as u64,
+        r9: IMAGE.offset.into(),
+        ..start
+    };
+    ptrace::setregs(pid, mmap)?;
+    run_until(pid, libc::SIGTRAP, |pid| ptrace::cont(pid, None))?;
+    let mapped = ptrace::getregs(pid)?.rax;
+    if mapped != IMAGE.address() {
+        return Err(io::Error::from_raw_os_error(mapped.wrapping_neg() as i32));
+    }
+    ptrace::write(pid, first_instruction, original)?;
+    ptrace::setregs(pid, libc::user_regs_struct { rip: IMAGE.address(), r12: start.rip, ..start })?;
+    Ok(ptrace::detach(pid, None)?)
+}
+
+/// Resumes `pid` until it reports `stop`. No handler exists yet, so other signals are dropped.
+fn run_until(pid: Pid, stop: i32, resume: impl Fn(Pid) -> nix::Result<()>) -> io::Result<()> {
+    loop {
+        resume(pid)?;
+        match wait_for(pid)?.1 {
+            status if !libc::WIFSTOPPED(status) => return Err(io::Error::other("the target was killed")),
+            status if status >> 8 == stop => return Ok(()),
+            _ => {}
+        }
+    }
+}
+
+/// Lets `pid`, which waits for an answer, make its `execve`. If that succeeds, returns `true` with the process
+/// ready for [`start_agent`]; otherwise it is no longer traced.
+pub fn follow_exec(shared: &Shared, pid: Pid) -> io::Result<bool> {
+    ptrace::seize(pid, Options::PTRACE_O_TRACEEXEC | Options::PTRACE_O_TRACESYSGOOD)?;
+    shared.answer([0; 2]);
+    let started = Instant::now();
+    let mut giving_up = false;
+    loop {
+        match waitpid(pid, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL)) {
+            Ok(WaitStatus::PtraceEvent(_, _, libc::PTRACE_EVENT_EXEC)) => break,
+            Ok(WaitStatus::Exited(..) | WaitStatus::Signaled(..)) => return Ok(false),
+            Ok(WaitStatus::StillAlive) => {
+                // The next event is the failure, or one from another process, which then has to wait.
+                let failed = shared.await_event(Duration::from_micros(50)) && shared.sender() == Some(pid);
+                if !giving_up && (failed || started.elapsed() > EXEC_PATIENCE) {
+                    giving_up = true;
+                    ptrace::interrupt(pid)?;
+                }
+                std::thread::yield_now();
+            }
+            // `nix` cannot name a real-time signal, such as the request to stop, which is sent again anyway.
+            stop @ (Ok(_) | Err(nix::errno::Errno::EINVAL)) => {
+                let signal: Option<Signal> = stop.ok().and_then(|stop| match stop {
+                    WaitStatus::Stopped(_, signal) => Some(signal),
+                    _ => None,
+                });
+                if giving_up {
+                    return Ok(ptrace::detach(pid, signal).map(|()| false)?);
+                }
+                ptrace::cont(pid, signal)?;
+            }
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+    run_until(pid, libc::SIGTRAP | 0x80, |pid| ptrace::syscall(pid, None))?;
+    if ptrace::getregs(pid)?.cs == CODE_SEGMENT_64 {
+        steady_auxiliary_vector(pid)?;
+    }
+    Ok(true)
+}

@@ -1,0 +1,200 @@
+//! The one interface that the fuzzing loop sees: input in, outcome and bitmap out.
+
+mod inject;
+mod output;
+mod session;
+mod shared;
+
+use std::time::Duration;
+
+use collafl_tables::SlotMap;
+use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
+use nix::unistd::Pid;
+use ptfuzz_abi::mailbox::End;
+
+pub(crate) use self::session::Lost;
+use self::session::{Report, Session};
+pub(crate) use self::shared::Shared;
+use crate::coverage::{Coverage, Verdict};
+use crate::printable::printable_path;
+use crate::pt::Support;
+use crate::{Config, Error, Hit, MAX_INPUT_LEN, Native, Outcome, Reset, Sandbox, Tracer, printable_tail};
+
+/// How long the target may take to get to its input.
+const START_LIMIT: Duration = Duration::from_secs(10);
+
+/// How often one input is run in the hope of a whole trace.
+const MAX_ATTEMPTS: u32 = 8;
+
+/// Preparing a worker to restore itself is wasted if it never can. After so many such workers in a row, runs
+/// are forked, and so many runs later restoring gets another chance.
+const FUTILE_WORKERS: u32 = 16;
+const FORKED_RUNS: u32 = 1024;
+
+/// A target held at its snapshot point. It stays on the thread that started it.
+pub struct Executor {
+    config: Config,
+    sandbox: Sandbox,
+    cpu: usize,
+    tracer: (Tracer, String),
+    session: Session,
+    coverage: Coverage,
+    /// Runs since a worker last restored itself.
+    unrestored: u32,
+    elapsed: Duration,
+    output: [Vec<u8>; 2],
+}
+
+impl Executor {
+    /// Starts the target and runs it up to its first touch of the input.
+    pub fn start(config: &Config) -> Result<Self, Error> {
+        if !is_x86_feature_detected!("xsave") {
+            return Err(Error::NoXsave);
+        }
+        let sandbox = Sandbox::new(&config.target)?;
+        let cpu = config.cpu.map_or_else(sched_getcpu, Ok).map_err(Error::setup("find the current core"))?;
+        let (tracer, support, why) = choose_tracer(config.tracer)?;
+        let session = start_session(&sandbox, config, tracer, cpu)?;
+        let coverage = Coverage::new(tracer, support.as_ref(), cpu, &config.cover, session.attachment())?;
+        // Only now, because building tables uses every core.
+        let mut cpus = CpuSet::new();
+        cpus.set(cpu)
+            .and_then(|()| sched_setaffinity(Pid::from_raw(0), &cpus))
+            .map_err(Error::setup("pin to a core"))?;
+        Ok(Self {
+            config: config.clone(),
+            sandbox,
+            cpu,
+            tracer: (tracer, why),
+            session,
+            coverage,
+            unrestored: 0,
+            elapsed: Duration::ZERO,
+            output: Default::default(),
+        })
+    }
+
+    /// Runs one input. Time spent translating does not count against `limit`.
+    pub fn run(&mut self, input: &[u8], limit: Duration) -> Result<Outcome, Error> {
+        if input.len() > MAX_INPUT_LEN {
+            return Err(Error::InputTooLong(input.len()));
+        }
+        let mut attempt = 0;
+        loop {
+            let outcome = self.run_once(input, limit, attempt)?;
+            attempt += 1;
+            let may_repeat = attempt < MAX_ATTEMPTS && outcome != Outcome::TimedOut;
+            if self.coverage.finish(may_repeat)? == Verdict::Final {
+                return Ok(outcome);
+            }
+        }
+    }
+
+    fn run_once(&mut self, input: &[u8], limit: Duration, attempt: u32) -> Result<Outcome, Error> {
+        if self.session.tainted {
+            self.session = start_session(&self.sandbox, &self.config, self.tracer.0, self.cpu)?;
+            self.coverage.attach(self.session.attachment())?;
+        }
+        self.coverage.begin(self.session.worker, attempt)?;
+        let restore_in_place = match self.config.reset {
+            Some(reset) => reset == Reset::Snapshot,
+            None => self.unrestored < FUTILE_WORKERS || self.unrestored.is_multiple_of(FORKED_RUNS),
+        };
+        let report =
+            self.session.run(&mut self.coverage, input, limit, restore_in_place).or_else(|lost| {
+                tracing::debug!("starting the target again: {lost:?}");
+                self.session.tainted = true;
+                let outcome = match lost {
+                    Lost::Fatal(error) => return Err(error),
+                    Lost::Died => Outcome::Killed(libc::SIGKILL),
+                    Lost::Stuck => Outcome::TimedOut,
+                    // A wild write or jump is the likely cause, and a native run will tell.
+                    Lost::Broken(_) => Outcome::Crashed(libc::SIGSEGV),
+                };
+                Ok(Report { outcome, elapsed: limit, restored: false })
+            })?;
+        self.unrestored = if report.restored { 0 } else { self.unrestored.wrapping_add(1) };
+        self.elapsed = report.elapsed;
+        if let Some(pipes) = &self.session.output {
+            self.output = pipes.take();
+        }
+        Ok(report.outcome)
+    }
+
+    /// The last run's bitmap as its non-zero cells, in no fixed order. Empty if its PT trace was not whole.
+    pub fn hits(&self) -> &[Hit] {
+        self.coverage.hits()
+    }
+
+    /// How long the target ran in the last run.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
+    /// The last run's stdout and stderr, under [`Output::Capture`](crate::Output).
+    pub fn output(&self) -> (&[u8], &[u8]) {
+        (&self.output[0], &self.output[1])
+    }
+
+    /// What the slots mean.
+    pub fn slots(&self) -> &SlotMap {
+        self.coverage.slots()
+    }
+
+    /// The tracer that really runs, and a few words on why.
+    pub fn tracer(&self) -> (Tracer, &str) {
+        (self.tracer.0, &self.tracer.1)
+    }
+
+    /// The reset that really runs.
+    pub fn reset(&self) -> Reset {
+        let usual = self.config.reset.unwrap_or(Reset::Snapshot);
+        if self.unrestored < FUTILE_WORKERS { usual } else { Reset::Fork }
+    }
+
+    /// The largest resident size that the target's current worker has had, in bytes.
+    pub fn peak_memory(&self) -> u64 {
+        let peak = |pid: Pid| {
+            let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+            let status = String::from_utf8_lossy(&status);
+            let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+            line.split_whitespace().next()?.parse::<u64>().ok()
+        };
+        peak(self.session.worker).max(peak(self.session.server())).unwrap_or(0) << 10
+    }
+}
+
+fn choose_tracer(wanted: Option<Tracer>) -> Result<(Tracer, Option<Support>, String), Error> {
+    Ok(match wanted {
+        None => match Support::probe() {
+            Ok(support) => (Tracer::Pt, Some(support), "this machine has Intel PT".into()),
+            Err(unavailable) => (Tracer::Soft, None, unavailable.summary()),
+        },
+        Some(Tracer::Pt) => (Tracer::Pt, Some(Support::probe()?), "as asked".into()),
+        Some(tracer) => (tracer, None, "as asked".into()),
+    })
+}
+
+fn start_session(sandbox: &Sandbox, config: &Config, tracer: Tracer, cpu: usize) -> Result<Session, Error> {
+    let translate = matches!(tracer, Tracer::Soft | Tracer::PtEmulated);
+    let mut session = Session::launch(sandbox, config.output, translate, cpu)?;
+    let path = printable_path(sandbox.program().path());
+    let ending = match session.await_snapshot_point(START_LIMIT) {
+        Ok(None) => return Ok(session),
+        Ok(Some(End::Exited(status))) => format!("exited with status {status}"),
+        Ok(Some(End::Signalled(signal))) => format!("died of signal {signal}"),
+        Ok(Some(End::Stopped)) | Err(Lost::Stuck) => format!("ran for {} s", START_LIMIT.as_secs()),
+        Err(Lost::Died) => "was killed".into(),
+        Err(Lost::Broken(why)) => return Err(Error::Agent { path, why }),
+        Err(Lost::Fatal(error)) => return Err(error),
+    };
+    drop(session);
+    // The campaign's stderr is /dev/null, so ask the untouched binary what it has to say.
+    let said = printable_tail(&Native::from(sandbox.clone()).run(&[], Duration::from_secs(1), true)?.stderr);
+    let stderr = if said.is_empty() { said } else { format!("\nits stderr:\n{said}") };
+    Err(if stderr.contains("error while loading shared libraries") {
+        Error::MissingLibrary { path, stderr }
+    } else {
+        Error::InputNotRead { path, ending, stderr }
+    })
+}

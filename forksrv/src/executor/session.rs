@@ -1,0 +1,292 @@
+//! One started target, and the fuzzer's side of the conversation with its agent.
+
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
+use ptfuzz_abi::layout::CONTROL_FD;
+use ptfuzz_abi::mailbox::{End, Event, Order, STOP_RUN, STOP_SIGNAL, STOP_WORKER, Settings};
+use rustix::process::{Signal, pidfd_send_signal};
+
+use super::inject;
+use super::output::OutputPipes;
+use super::shared::Shared;
+use crate::coverage::{Attachment, Coverage};
+use crate::{Error, Instance, Launch, Outcome, Output, Sandbox};
+
+/// How often to look whether the target is still there.
+const PULSE: Duration = Duration::from_millis(50);
+/// How often to repeat a request to stop, which is lost if it comes just before a call that waits.
+const NAG: Duration = Duration::from_millis(2);
+/// How long after the time limit the worker is killed, and how long after it the whole target.
+const WORKER_GRACE: Duration = Duration::from_millis(100);
+const SERVER_GRACE: Duration = Duration::from_secs(5);
+/// What a request for translation costs the target in switches and page faults, at most.
+const LINK_ALLOWANCE: Duration = Duration::from_micros(30);
+
+// SAFETY: libc reserves only the first few real-time signals, and this one goes to another process.
+const STOP: Signal = unsafe { Signal::from_raw_unchecked(STOP_SIGNAL) };
+
+/// Why a session cannot go on.
+#[derive(Debug)]
+pub enum Lost {
+    /// The process that was started has gone.
+    Died,
+    /// It answers no more, or one run needs more code than the cache holds.
+    Stuck,
+    /// The agent has failed, or something has written over it.
+    Broken(String),
+    /// The fuzzer's own side has failed.
+    Fatal(Error),
+}
+
+impl From<Error> for Lost {
+    fn from(error: Error) -> Self {
+        Self::Fatal(error)
+    }
+}
+
+/// How a run went.
+pub struct Report {
+    pub outcome: Outcome,
+    pub elapsed: Duration,
+    /// Whether the worker restored itself.
+    pub restored: bool,
+}
+
+pub struct Session {
+    instance: Instance,
+    shared: Shared,
+    settings: Settings,
+    pub output: Option<OutputPipes>,
+    /// The process that takes the next run.
+    pub worker: Pid,
+    /// Whether something has changed that only a new start undoes.
+    pub tainted: bool,
+    /// Whether the last run needed the input on disk, and so the next one probably does.
+    writes_input_ahead: bool,
+    /// The time that the target has had since the conversation began.
+    spent: Duration,
+}
+
+impl Session {
+    /// Starts the target and its agent. [`Self::await_snapshot_point`] comes next.
+    pub fn launch(sandbox: &Sandbox, output: Output, translate: bool, cpu: usize) -> Result<Self, Error> {
+        let shared = Shared::new().map_err(Error::setup("create shared memory"))?;
+        inject::store_agent(&shared).map_err(Error::setup("store the agent"))?;
+        let pipes = (output == Output::Capture).then(OutputPipes::new).transpose();
+        let (pipes, writers) = pipes.map_err(Error::setup("create a pipe"))?.unzip();
+        let [stdout, stderr] = [0, 1].map(|stream| writers.as_ref().map(|writers| writers[stream].as_fd()));
+        let extra_fds = &[(shared.fd(), CONTROL_FD)];
+        let instance = sandbox.spawn(&Launch { stdout, stderr, extra_fds, cpu: Some(cpu), steady: true })?;
+
+        let mut settings = Settings {
+            code_cache: translate.into(),
+            memory_limit: sandbox.memory_limit().unwrap_or(0),
+            identity: sandbox.identity(),
+            input_is_stdin: sandbox.input_is_stdin(),
+            output_is_null: output == Output::Discard,
+            input_path: [0; _],
+        };
+        // The file exists, so its path is shorter than the kernel's limit.
+        settings
+            .input_path
+            .iter_mut()
+            .zip(instance.input_path().as_os_str().as_bytes())
+            .for_each(|(to, from)| *to = *from);
+        let worker = instance.pid();
+        let mut session = Self {
+            instance,
+            shared,
+            settings,
+            output: pipes,
+            worker,
+            tainted: false,
+            writes_input_ahead: false,
+            spent: Duration::ZERO,
+        };
+        session.start_first_agent(worker).map_err(Error::setup("put the agent into the target"))?;
+        Ok(session)
+    }
+
+    /// Starts an agent that may come to the snapshot point.
+    fn start_first_agent(&mut self, pid: Pid) -> std::io::Result<()> {
+        if self.settings.code_cache != 0 {
+            self.settings.code_cache = inject::place_code_cache(pid)?;
+        }
+        self.shared.set_settings(self.settings);
+        inject::start_agent(pid)
+    }
+
+    /// The process that holds the snapshot.
+    pub fn server(&self) -> Pid {
+        self.instance.pid()
+    }
+
+    /// What coverage needs to know of a target at its snapshot point.
+    pub fn attachment(&self) -> Attachment<'_> {
+        Attachment { server: self.server(), shared: &self.shared, code_cache: self.settings.code_cache }
+    }
+
+    /// Lets the target run up to its first touch of the input. Gives its end instead if it never gets there.
+    pub fn await_snapshot_point(&mut self, limit: Duration) -> Result<Option<End>, Lost> {
+        Ok(match self.converse(None, &[], limit)? {
+            Event::Done { end, .. } => Some(end),
+            _ => {
+                self.output.iter_mut().for_each(OutputPipes::note_snapshot_point);
+                None
+            }
+        })
+    }
+
+    pub fn run(
+        &mut self,
+        coverage: &mut Coverage,
+        input: &[u8],
+        limit: Duration,
+        restore_in_place: bool,
+    ) -> Result<Report, Lost> {
+        self.shared.set_input(input);
+        let input_on_disk = self.writes_input_ahead;
+        if input_on_disk {
+            self.write_input_file(input);
+        }
+        let mailbox = self.shared.mailbox();
+        mailbox.stop.store(0, Relaxed);
+        mailbox.child_crash.store(0, Relaxed);
+
+        let order = Order { input_len: input.len(), input_on_disk, restore_in_place };
+        let event = self.converse_after(order.encode(), coverage, input, limit)?;
+        let elapsed = self.spent;
+        let (end, restored) = match event {
+            Event::Done { end, restored, used_input_file } => {
+                self.writes_input_ahead = used_input_file;
+                if !restored
+                    && !matches!(
+                        self.converse_after([0; 2], coverage, input, SERVER_GRACE)?,
+                        Event::Ready { .. }
+                    )
+                {
+                    return Err(Lost::Broken("a run ended twice".into()));
+                }
+                (end, restored)
+            }
+            Event::Ready { last_worker } if elapsed < limit => (last_worker, false),
+            _ => (End::Stopped, false),
+        };
+        self.tainted |= !self.instance.journal().undo();
+
+        let child_crash = Outcome::from_signal(self.shared.mailbox().child_crash.load(Relaxed) as i32);
+        let outcome = match end {
+            _ if matches!(child_crash, Outcome::Crashed(_)) => child_crash,
+            End::Exited(status) => Outcome::Exited(status),
+            End::Signalled(signal) => Outcome::from_signal(signal.into()),
+            End::Stopped => Outcome::TimedOut,
+        };
+        Ok(Report { outcome, elapsed, restored })
+    }
+
+    fn write_input_file(&mut self, input: &[u8]) {
+        let file = self.instance.input_file();
+        // It fails if the target has filled its scratch space, which a new start empties.
+        self.tainted |= file.write_all_at(input, 0).and_then(|()| file.set_len(input.len() as u64)).is_err();
+    }
+
+    fn converse_after(
+        &mut self,
+        answer: [u64; 2],
+        coverage: &mut Coverage,
+        input: &[u8],
+        limit: Duration,
+    ) -> Result<Event, Lost> {
+        self.converse(Some((answer, coverage)), input, limit)
+    }
+
+    /// Gives the answer that is due, if any, and serves events until a run has ended or a worker is ready.
+    fn converse(
+        &mut self,
+        due: Option<([u64; 2], &mut Coverage)>,
+        input: &[u8],
+        mut limit: Duration,
+    ) -> Result<Event, Lost> {
+        let (mut answer, mut coverage) = due.unzip();
+        self.spent = Duration::ZERO;
+        loop {
+            let event = self.next_event(answer, limit)?;
+            if let Event::Done { .. } = event {
+                return Ok(event);
+            }
+            answer = Some([0; 2]);
+            // If it has been killed since, nobody needs the answer.
+            let Some(sender) = self.shared.sender() else { continue };
+            match (event, &mut coverage) {
+                (Event::Ready { .. }, _) => {
+                    self.worker = sender;
+                    return Ok(event);
+                }
+                (Event::Failed { len }, _) => {
+                    return Err(Lost::Broken(crate::printable_tail(self.shared.payload(len))));
+                }
+                (Event::Tainted, _) => self.tainted = true,
+                (Event::WantInputFile, _) => self.write_input_file(input),
+                (Event::AboutToChange { directory, len }, _) => {
+                    let path = self.shared.payload(len).to_vec();
+                    self.instance.journal().note(sender, directory, &path);
+                }
+                (Event::Exec, coverage) => {
+                    answer = None;
+                    self.follow_exec(sender, coverage.is_none())?;
+                }
+                (Event::ExecFailed, _) | (_, None) => {}
+                (_, Some(coverage)) => {
+                    if matches!(event, Event::Link { .. }) {
+                        limit = limit.saturating_add(LINK_ALLOWANCE);
+                    }
+                    answer = Some(coverage.serve(event, sender, &self.shared)?);
+                }
+            }
+        }
+    }
+
+    fn follow_exec(&mut self, pid: Pid, starting: bool) -> Result<(), Lost> {
+        let started = inject::follow_exec(&self.shared, pid).and_then(|executed| {
+            if !executed {
+                return Ok(());
+            }
+            if starting { self.start_first_agent(pid) } else { inject::start_agent(pid) }
+        });
+        started.map_err(|cause| Lost::Broken(format!("cannot follow it through execve: {cause}")))
+    }
+
+    /// Gives `answer` and waits. Asks the target to stop once it has had `limit`.
+    fn next_event(&mut self, answer: Option<[u64; 2]>, limit: Duration) -> Result<Event, Lost> {
+        let mut since = Instant::now();
+        answer.inspect(|&answer| self.shared.answer(answer));
+        loop {
+            let overdue = self.spent.checked_sub(limit);
+            if let Some(overdue) = overdue {
+                if overdue > SERVER_GRACE {
+                    return Err(Lost::Stuck);
+                }
+                self.shared
+                    .mailbox()
+                    .stop
+                    .store(if overdue < WORKER_GRACE { STOP_RUN } else { STOP_WORKER }, Relaxed);
+                let _ = pidfd_send_signal(self.instance.pidfd(), STOP);
+            }
+            let posted =
+                self.shared.await_event(overdue.map_or_else(|| PULSE.min(limit - self.spent), |_| NAG));
+            let now = Instant::now();
+            self.spent += now - std::mem::replace(&mut since, now);
+            if posted {
+                return self.shared.event().ok_or_else(|| Lost::Broken("it wrote over the agent".into()));
+            }
+            if self.instance.try_wait().is_some() {
+                return Err(Lost::Died);
+            }
+        }
+    }
+}
