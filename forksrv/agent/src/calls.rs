@@ -77,8 +77,8 @@ impl Agent {
             __NR_tkill => self.kill_thread(call, a as u32, b as u32),
             __NR_tgkill | __NR_rt_tgsigqueueinfo => self.kill_thread(call, b as u32, c as u32),
             __NR_alarm => self.alarm(a as u32),
-            __NR_setitimer => self.setitimer(a as usize, b, c),
-            __NR_getitimer => self.getitimer(a as usize, b),
+            __NR_timer_create => self.timer_create(a as i32, b, c),
+__NR_getitimer | __NR_setitimer | __NR_timer_gettime | __NR_timer_settime | __NR_timer_getoverrun | __NR_timer_delete => self.timer_call(call),
 
             __NR_clone if a as u32 & CLONE_THREAD != 0 => self.spawn_thread(call),
             __NR_clone => self.fork(&call.args),
@@ -144,10 +144,15 @@ impl Agent {
 
     fn prctl(&mut self, call: &Call) -> Reply {
         match call.args[0] as u32 {
-            PR_GET_NAME => self.pass(call, &[Plain, Out(16)], Yields::Value),
+            PR_GET_NAME => Ok(user::write(call.args[1], &self.process.name).map(|()| 0)?),
+            PR_SET_NAME => {
+                self.process.name = [0; _];
+                self.process.name.iter_mut().zip(user::path(call.args[1])?).take(15).for_each(|(to, from)| *to = *from);
+                Ok(0)
+            }
             PR_GET_DUMPABLE | PR_GET_NO_NEW_PRIVS | PR_GET_SECCOMP => call.forward(),
-            // Names are for people, the fuzzer must go on reading code, and the sandbox has set the last.
-            PR_SET_NAME | PR_SET_VMA | PR_SET_DUMPABLE | PR_SET_NO_NEW_PRIVS | PR_SET_PDEATHSIG => Ok(0),
+            // The first is for people, the fuzzer must go on reading code, and the sandbox has set the rest.
+            PR_SET_VMA | PR_SET_DUMPABLE | PR_SET_NO_NEW_PRIVS | PR_SET_PDEATHSIG => Ok(0),
             // A filter would judge the agent's calls as well.
             PR_SET_SECCOMP => Ok(0),
             PR_SET_SYSCALL_USER_DISPATCH => error(EPERM),

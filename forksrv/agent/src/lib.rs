@@ -51,6 +51,7 @@ struct Process {
     descriptors: files::Descriptors,
     input: files::Input,
     brk: memory::Break,
+    name: [u8; 16],
     last_thread_id: u32,
 }
 

@@ -5,7 +5,7 @@ use linux_raw_sys::general::{
     MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_NONE,
     PROT_READ, PROT_WRITE, RLIMIT_AS,
 };
-use linux_raw_sys::prctl::{PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON};
+use linux_raw_sys::prctl::{PR_GET_NAME, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON};
 use ptfuzz_abi::context::reg::RSP;
 use ptfuzz_abi::layout::{
     Area, BASE, CODE_CACHE, CONTROL_FD, COUNTERS, INPUT, LOOKUP, MAILBOX, PAGE, PAYLOAD, PRISTINE, PROBE_LOG,
@@ -40,7 +40,10 @@ pub extern "C" fn on_start(entry_point: u64, stack: u64) -> Leave {
     if let Err(why) = map_areas(if heritage.role == Role::Starting { settings.code_cache } else { 0 }) {
         fail(format_args!("cannot map its memory: {why:?}"));
     }
+    let mut name = [0; _];
+    let _ = syscall!(__NR_prctl, PR_GET_NAME, &mut name);
     let process = Process {
+ name,
         identity: heritage.identity,
         steady: heritage.steady,
         signals: signals::Signals::new(heritage.ignored_signals),
@@ -108,7 +111,7 @@ fn first_heritage(settings: &Settings) -> Heritage {
         steady: Steady::default(),
         ignored_signals: 0,
         signal_mask: 0,
-        timers: signals::Timers::default(),
+        timers: signals::Timers::new(),
         outputs: files::Descriptors::STANDARD_OUTPUTS,
         stdin_is_input: settings.input_is_stdin,
     }

@@ -1,102 +1,186 @@
-//! `alarm` and the interval timers.
+//! `alarm`, the interval timers and POSIX timers.
 //!
-//! The real-time timer runs on the steady clock, so that it goes off during a sleep that costs nothing. The
-//! kernel's runs beside it, for a target that waits for it without a system call.
+//! They run on the steady clock, so that they go off during a sleep that costs nothing, and survive the
+//! server's `fork`. The kernel's real-time timer is set to the earliest, for a target that waits for one
+//! without a system call. The two interval timers that count CPU time are left to the kernel.
 
 use core::time::Duration;
 
-use linux_raw_sys::errno::EINVAL;
-use linux_raw_sys::general::{__NR_setitimer, ITIMER_REAL, SI_KERNEL, SIGALRM};
+use linux_raw_sys::errno::{EAGAIN, EINVAL};
+use linux_raw_sys::general::*;
 
-use super::Info;
+use super::{Info, LAST_SIGNAL};
 use crate::Agent;
-use crate::machine::kernel::{Reply, error};
-use crate::machine::user::{self, MICROS};
+use crate::calls::Call;
+use crate::machine::kernel::{Reply, Stop, error};
+use crate::machine::user::{self, MICROS, NANOS};
 
 const REAL: usize = ITIMER_REAL as usize;
+/// The interval timers come first, by their `ITIMER_*` number.
+const FIRST_POSIX: usize = 3;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Timer {
-    deadline: Duration,
+    deadline: Option<Duration>,
     interval: Duration,
+    clock: i32,
+    /// What it raises, if anything, and for which thread; zero is the process.
+    signal: u32,
+    value: u64,
+    thread: u32,
 }
 
-/// By their `ITIMER_*` number.
-#[derive(Clone, Copy, Default)]
-pub struct Timers([Option<Timer>; 3]);
+#[derive(Clone, Copy)]
+pub struct Timers {
+    timers: [Option<Timer>; FIRST_POSIX + 13],
+    /// Whether any has ever been set, which few programs do.
+    in_use: bool,
+}
 
 impl Timers {
-    /// Stops the kernel's timers, and remembers them.
+    pub fn new() -> Self {
+        let timers = core::array::from_fn(|index| (index < FIRST_POSIX).then(|| Timer { signal: SIGALRM, ..Timer::default() }));
+        Self { timers, in_use: false }
+    }
+
+    /// Without the POSIX timers, which `execve` deletes.
+    pub fn after_exec(mut self) -> Self {
+        self.timers[FIRST_POSIX..].fill(None);
+        self
+    }
+
+    /// Stops the kernel's timers.
     pub fn disarm(&self) {
-        for which in (0..3).filter(|&which| self.0[which].is_some()) {
+        for which in (0..FIRST_POSIX).filter(|_| self.in_use) {
             let _ = syscall!(__NR_setitimer, which, &[0_u64; 4], 0);
         }
     }
 
-    pub fn next_alarm(&self) -> Option<Duration> {
-        self.0[REAL].map(|timer| timer.deadline)
+    /// The steady timer that goes off next, and when.
+    fn next(&self) -> Option<(Duration, usize)> {
+        let steady = [REAL].into_iter().chain(FIRST_POSIX..self.timers.len()).filter(|_| self.in_use);
+        steady.filter_map(|index| Some((self.timers[index]?.deadline?, index))).min()
+    }
+
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.next().map(|(deadline, _)| deadline)
     }
 }
 
+/// An `itimerval` or an `itimerspec`.
+fn setting(timer: &Timer, now: Duration, ticks_per_second: u64) -> [[u64; 2]; 2] {
+    let left = timer.deadline.map(|deadline| deadline.saturating_sub(now).max(Duration::from_micros(1)));
+    [timer.interval, left.unwrap_or_default()].map(|time| user::time_fields(time, ticks_per_second))
+}
+
 impl Agent {
-    /// A timer as an `itimerval`.
-    fn describe_timer(&self, which: usize) -> [[u64; 2]; 2] {
-        let times = self.process.timers.0[which].map(|Timer { deadline, interval }| {
-            [interval, deadline.saturating_sub(self.now()).max(Duration::from_micros(1))]
-        });
-        times.unwrap_or_default().map(|time| user::time_fields(time, MICROS))
+    fn timer(&mut self, index: usize) -> Result<&mut Timer, Stop> {
+        self.process.timers.timers.get_mut(index).and_then(Option::as_mut).ok_or(Stop::Errno(EINVAL))
     }
 
-    fn set_timer(&mut self, which: usize, value: Duration, interval: Duration) {
-        let timer = Timer { deadline: self.now().saturating_add(value), interval };
-        self.process.timers.0[which] = (!value.is_zero()).then_some(timer);
-        let _ = syscall!(__NR_setitimer, which, &self.describe_timer(which), 0);
-    }
-
-    /// Starts the kernel's timers to match the target's.
+    /// Sets the kernel's timers to match the target's.
     pub fn arm_timers(&self) {
-        for which in (0..3).filter(|&which| self.process.timers.0[which].is_some()) {
-            let _ = syscall!(__NR_setitimer, which, &self.describe_timer(which), 0);
+        for which in (0..FIRST_POSIX).filter(|_| self.process.timers.in_use) {
+            self.arm(which);
         }
     }
 
-    /// Raises `SIGALRM` if its time has come.
+    fn arm(&self, index: usize) {
+        let (which, timer) = match index {
+            1 | 2 => (index, self.process.timers.timers[index].unwrap_or_default()),
+            _ => (REAL, Timer { deadline: self.process.timers.next_deadline(), ..Timer::default() }),
+        };
+        let _ = syscall!(__NR_setitimer, which, &setting(&timer, self.now(), MICROS), 0);
+    }
+
+    fn set_timer(&mut self, index: usize, value: Duration, interval: Duration) -> Reply {
+        let deadline = (!value.is_zero()).then(|| self.now().saturating_add(value));
+        let timer = self.timer(index)?;
+        (timer.deadline, timer.interval) = (deadline, interval);
+        self.process.timers.in_use |= deadline.is_some();
+        if self.process.timers.in_use {
+            self.arm(index);
+        }
+        Ok(0)
+    }
+
+    /// Raises the signals of the timers whose time has come.
     pub fn fire_timers(&mut self) {
-        if let Some(Timer { deadline, interval }) = self.process.timers.0[REAL]
-            && deadline <= self.now()
+        while self.process.timers.in_use
+            && let Some((_, index)) = self.process.timers.next().filter(|&(deadline, _)| deadline <= self.now())
+            && let Ok(&mut Timer { interval, signal, value, thread, .. }) = self.timer(index)
         {
-            self.set_timer(REAL, interval, interval);
-            self.raise(Info { signal: SIGALRM, code: SI_KERNEL as i32, ..Info::default() }, None);
+            let _ = self.set_timer(index, interval, interval);
+            let (code, id) = if index == REAL { (SI_KERNEL as i32, 0) } else { (SI_TIMER, index - FIRST_POSIX) };
+            let thread = self.threads.all().iter().position(|candidate| candidate.id == thread);
+            if signal != 0 {
+                self.raise(Info { signal, errno: 0, code, details: [id as u64, value] }, thread);
+            }
         }
     }
 
-    /// Moves the steady clock up to the alarm, which has gone off in real time.
+    /// Moves the steady clock up to the timer that has gone off in real time.
     pub(super) fn catch_up_with_alarm(&mut self) {
-        if let Some(deadline) = self.process.timers.next_alarm() {
+        if let Some(deadline) = self.process.timers.next_deadline() {
             self.process.steady.sleep(deadline.saturating_sub(self.now()));
             self.fire_timers();
         }
     }
 
     pub fn alarm(&mut self, seconds: u32) -> Reply {
-        let [_, [left, micros]] = self.describe_timer(REAL);
-        self.set_timer(REAL, Duration::from_secs(seconds.into()), Duration::ZERO);
+        let now = self.now();
+        let [_, [left, micros]] = setting(self.timer(REAL)?, now, MICROS);
+        self.set_timer(REAL, Duration::from_secs(seconds.into()), Duration::ZERO)?;
         Ok(left + u64::from(left == 0 && micros != 0 || micros >= MICROS / 2))
     }
 
-    pub fn getitimer(&mut self, which: usize, to: u64) -> Reply {
-        if which >= 3 {
-            return error(EINVAL);
+    /// `getitimer`, `setitimer`, and the calls on a POSIX timer.
+    pub fn timer_call(&mut self, call: &Call) -> Reply {
+        let [id, b, c, d, ..] = call.args;
+        let (index, unit) = match call.number {
+            __NR_getitimer | __NR_setitimer if id as u32 >= FIRST_POSIX as u32 => return error(EINVAL),
+            __NR_getitimer | __NR_setitimer => (id as u32 as usize, MICROS),
+            _ => (id as u32 as usize + FIRST_POSIX, NANOS),
+        };
+        let timer = *self.timer(index)?;
+        let before = setting(&timer, self.now(), unit);
+        let (new, old, absolute) = match call.number {
+            __NR_getitimer | __NR_timer_gettime => return Ok(user::write(b, &before).map(|()| 0)?),
+            __NR_setitimer => (b, c, false),
+            __NR_timer_settime => (c, d, b as u32 & TIMER_ABSTIME != 0),
+            __NR_timer_delete => {
+                self.set_timer(index, Duration::ZERO, Duration::ZERO)?;
+                self.process.timers.timers[index] = None;
+                return Ok(0);
+            }
+            // On the steady clock nothing overruns.
+            _ => return Ok(0),
+        };
+        let time = |offset| user::read_time(if new == 0 { 0 } else { new.wrapping_add(offset) }, unit);
+        let (interval, mut value) = (time(0)?.unwrap_or_default(), time(16)?.unwrap_or_default());
+        if absolute && !value.is_zero() {
+            value = value.saturating_sub(self.process.steady.peek(timer.clock)).max(Duration::from_nanos(1));
         }
-        user::write_optional(to, &self.describe_timer(which))?;
-        Ok(0)
+        user::write_optional(old, &before)?;
+        self.set_timer(index, value, interval)
     }
 
-    pub fn setitimer(&mut self, which: usize, new: u64, old: u64) -> Reply {
-        let time = |offset| user::read_time(if new == 0 { 0 } else { new.wrapping_add(offset) }, MICROS);
-        let (interval, value) = (time(0)?.unwrap_or_default(), time(16)?.unwrap_or_default());
-        self.getitimer(which, old)?;
-        self.set_timer(which, value, interval);
+    pub fn timer_create(&mut self, clock: i32, event: u64, id_at: u64) -> Reply {
+        let Some(index) = self.process.timers.timers.iter().position(Option::is_none) else { return error(EAGAIN) };
+        let id = (index - FIRST_POSIX) as u32;
+        let usual = [id, 0, SIGALRM, SIGEV_SIGNAL, 0];
+        let [low, high, signal, notify, thread] = user::read_optional::<[u32; 5]>(event)?.unwrap_or(usual);
+        if notify != SIGEV_NONE && !(1..=LAST_SIGNAL).contains(&signal) {
+            return error(EINVAL);
+        }
+        user::write(id_at, &id)?;
+        self.process.timers.timers[index] = Some(Timer {
+            clock,
+            signal: if notify == SIGEV_NONE { 0 } else { signal },
+            value: u64::from(high) << 32 | u64::from(low),
+            thread: if notify == SIGEV_THREAD_ID { thread } else { 0 },
+            ..Timer::default()
+        });
         Ok(0)
     }
 }

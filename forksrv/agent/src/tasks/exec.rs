@@ -66,7 +66,7 @@ impl Agent {
             steady: self.process.steady,
             ignored_signals: self.process.signals.ignored(),
             signal_mask: self.threads.current().signals.mask,
-            timers: self.process.timers,
+            timers: self.process.timers.after_exec(),
             outputs: self.process.descriptors.outputs_after_exec(),
             stdin_is_input: self.process.input.is_placeholder(0),
         };

@@ -78,7 +78,7 @@ impl Agent {
                 self.ids.own,
                 if flags & CLONE_CHILD_CLEARTID != 0 { child_tid } else { 0 },
             );
-            self.process.timers = signals::Timers::default();
+            self.process.timers = signals::Timers::new();
             self.forget_pending_signals();
             intercept_system_calls();
             if stack != 0 {

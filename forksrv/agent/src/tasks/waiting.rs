@@ -53,7 +53,7 @@ impl Agent {
 
     fn let_time_pass(&mut self) {
         let (now, alarm, relatives) =
-            (self.now(), self.process.timers.next_alarm(), self.ids.has_relatives(self.role));
+            (self.now(), self.process.timers.next_deadline(), self.ids.has_relatives(self.role));
         let waits = self.threads.all().iter().filter_map(|thread| thread.call);
         let (next, on_others) = waits.fold((alarm, false), |(next, on_others), wait| {
             ([next, wait.deadline].into_iter().flatten().min(), on_others || wait.on_others)
