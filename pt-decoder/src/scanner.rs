@@ -13,7 +13,10 @@ const VECTOR: usize = 32;
 const PAST_THE_END: u8 = 0x05;
 /// Marks a length as that of padding.
 const PADDING: u8 = 0x80;
+/// The most that is skipped in one step. Hardware rarely pads more.
 const MAX_PADDING: usize = 9;
+/// Counting PADs in groups, then adding up groups, takes fewer instructions than counting them all.
+const PAD_GROUP: usize = 3;
 
 /// What the trace holds next.
 pub enum Next {
@@ -31,6 +34,9 @@ pub struct Scanner {
     bytes: [u8; BLOCK + 2 * VECTOR],
     /// The length of the token or padding that would start at each byte, or 0 for anything else.
     lengths: [u8; BLOCK],
+    /// Steps towards `lengths`: the length of one packet, and the number of PADs up to [`PAD_GROUP`].
+    packet_lengths: [u8; BLOCK + VECTOR],
+    pads: [u8; BLOCK + VECTOR],
     /// The part of the trace that may be taken from this block.
     pub start: usize,
     pub len: usize,
@@ -38,7 +44,7 @@ pub struct Scanner {
 
 impl Scanner {
     pub fn new() -> Self {
-        Self { bytes: [0; _], lengths: [0; _], start: 0, len: 0 }
+        Self { bytes: [0; _], lengths: [0; _], packet_lengths: [0; _], pads: [0; _], start: 0, len: 0 }
     }
 
     /// Makes the block start at `start`.
@@ -62,23 +68,48 @@ impl Scanner {
         self.measure();
     }
 
-    /// Written without branches or tables, so that the compiler turns the inner loop into vector code.
+    /// Both passes do without branches and tables, so that the compiler turns their inner loops into vector code.
     #[inline(always)]
     fn measure(&mut self) {
-        let (vectors, _) = self.lengths.as_chunks_mut::<VECTOR>();
-        for (index, lengths) in vectors.iter_mut().enumerate().take(self.len / VECTOR + 1) {
-            let bytes = &self.bytes[index * VECTOR..][..2 * VECTOR];
-            for (at, length) in lengths.iter_mut().enumerate() {
-                let (mut pads, mut in_padding) = (0u8, 0xffu8);
-                for ahead in 0..MAX_PADDING {
-                    in_padding &= when(bytes[at + ahead] == opcode::PAD);
-                    pads = pads.wrapping_sub(in_padding);
-                }
-                let [first, second, third] = [bytes[at], bytes[at + 1], bytes[at + 2]];
-                let token =
-                    common_len(first, second).wrapping_add(short_tnt(first) & common_len(second, third));
-                *length = token | pads | (when(pads != 0) & PADDING);
+        let last = self.len.min(BLOCK - 1);
+        for start in (0..=last + MAX_PADDING).step_by(VECTOR) {
+            self.measure_packets(start);
+        }
+        for start in (0..=last).step_by(VECTOR) {
+            self.measure_tokens(start);
+        }
+    }
+
+    #[inline(always)]
+    fn measure_packets(&mut self, start: usize) {
+        let bytes = &self.bytes[start..][..2 * VECTOR];
+        let packet_lengths = &mut self.packet_lengths[start..][..VECTOR];
+        let pads = &mut self.pads[start..][..VECTOR];
+        for at in 0..VECTOR {
+            packet_lengths[at] = common_len(bytes[at], bytes[at + 1]);
+            let (mut count, mut in_padding) = (0u8, 0xff);
+            for ahead in 0..PAD_GROUP {
+                in_padding &= when(bytes[at + ahead] == opcode::PAD);
+                count = count.wrapping_sub(in_padding);
             }
+            pads[at] = count;
+        }
+    }
+
+    #[inline(always)]
+    fn measure_tokens(&mut self, start: usize) {
+        let bytes = &self.bytes[start..][..VECTOR];
+        let packet_lengths = &self.packet_lengths[start..][..2 * VECTOR];
+        let pads = &self.pads[start..][..2 * VECTOR];
+        let lengths = &mut self.lengths[start..][..VECTOR];
+        for at in 0..VECTOR {
+            let token = packet_lengths[at].wrapping_add(short_tnt(bytes[at]) & packet_lengths[at + 1]);
+            let mut padding = 0u8;
+            for group in (0..MAX_PADDING / PAD_GROUP).rev() {
+                let count = pads[at + group * PAD_GROUP];
+                padding = count.wrapping_add(when(count == PAD_GROUP as u8) & padding);
+            }
+            lengths[at] = token | padding | when(padding != 0) & PADDING;
         }
     }
 
