@@ -174,8 +174,9 @@ impl Decoder {
             match self.parser.parse(&bytes[at..]) {
                 Ok(None) => break,
                 Ok(Some((packet, len))) => {
-                    at += len;
                     self.engine.step(packet, offset, code, &mut self.summary);
+                    // What looked like the payload of a wrong packet may be the start of a PSB.
+                    at += if self.engine.is_lost() { 1 } else { len };
                 }
                 Err(kind) => {
                     self.summary.record(offset, kind);

@@ -75,7 +75,8 @@ impl Engine {
     }
 
     /// Applies the tokens from `piece[at]` on, up to something else or until an error loses track, and
-    /// returns where it stopped. `offset` is that of `piece` in the trace, for errors.
+    /// returns where it stopped: after an error, one byte into the packet at fault.
+    /// `offset` is that of `piece` in the trace, for errors.
     pub fn run(
         &mut self,
         piece: &[u8],
@@ -93,11 +94,11 @@ impl Engine {
             if let Some((token, len)) = unknown {
                 if let Err((within, kind)) = self.learn(token, code) {
                     self.report(offset + (at + within) as u64, kind, summary);
+                    if self.is_lost() {
+                        return at + within + 1;
+                    }
                 }
                 at += len;
-                if self.is_lost() {
-                    break;
-                }
             } else if self.scanner.may_have_cut(stopped_at, piece) {
                 self.scanner.load(piece, at);
             } else {

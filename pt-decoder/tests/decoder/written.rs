@@ -184,6 +184,14 @@ fn errors_give_their_offset_and_decoding_resumes_at_the_next_psb() {
 }
 
 #[test]
+fn a_psb_is_found_inside_a_packet_at_fault() {
+    for before in ["2d", "T 2d"] {
+        let (edges, summary) = decode(&format!("psb psbend {before} psb fup:1000 psbend T"));
+        assert_eq!((&*edges, summary.errors), ("1001 1000 1", 1), "{before}");
+    }
+}
+
+#[test]
 fn a_missing_start_or_end_is_reported() {
     for script in ["", "000000", "pge:1000 T", "T 0282 psb psbend"] {
         assert_eq!(
