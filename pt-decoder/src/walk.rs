@@ -61,7 +61,7 @@ impl Walker {
         let mut ip = start;
         let mut entering_call = None;
         // Brent's cycle detection: compare with a mark that moves up at every power of two.
-        let (mut mark, mut jumps) = (start, 0u64);
+        let (mut mark, mut lowest_since_mark, mut jumps) = (start, start, 0u64);
         let mut window = [0; WINDOW];
         let mut instruction = Instruction::default();
         loop {
@@ -96,12 +96,13 @@ impl Walker {
                         // A call to the next instruction only fetches its address, and the CPU knows that.
                         entering_call = (instruction.is_call_near() && ip != next).then_some(next);
                         if ip == mark {
-                            // Address 0 stands for every such loop, so that all ways into one agree.
-                            return (0, Stop::DeadEnd);
+                            // The loop's lowest target stands for it, so that all ways into it agree.
+                            return (lowest_since_mark, Stop::DeadEnd);
                         }
+                        lowest_since_mark = lowest_since_mark.min(ip);
                         jumps += 1;
                         if jumps.is_power_of_two() {
-                            mark = ip;
+                            (mark, lowest_since_mark) = (ip, ip);
                         }
                         break;
                     }

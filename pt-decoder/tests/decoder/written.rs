@@ -116,6 +116,7 @@ fn far_transfers_and_asynchronous_events_make_no_edge() {
 #[test]
 fn leaving_traced_code_makes_no_edge() {
     check("pge:1000 pgd pge:1003 pgd:5000 pge:100e pgd:1010", "");
+    check("pge:1008 fup:1008 pgd pge:1003 tip:0 fup:0 pgd", "");
     check("pge:1003 tip:2000 fup:2000 pgd", "");
     check("pge:1000 T 0283 pge:1000 T", "1001 1000 2");
 }
