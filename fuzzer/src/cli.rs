@@ -11,11 +11,16 @@ use crate::commands;
 #[command(
     name = "ptfuzz",
     version,
+    disable_version_flag = true,
     arg_required_else_help = true,
     args_conflicts_with_subcommands = true,
     subcommand_negates_reqs = true
 )]
 pub struct Cli {
+    // Long form only, because -V is AFL's time limit.
+    /// Print the version
+    #[arg(long, action = clap::ArgAction::Version)]
+    version: (),
     #[command(subcommand)]
     tool: Option<Tool>,
     #[command(flatten)]

@@ -19,7 +19,6 @@ pub fn init() {
 }
 
 /// Replaces the progress line. Stderr must be a terminal.
-#[expect(dead_code)]
 pub fn show_progress(line: &str) {
     // With wrapping off, a narrow terminal cuts the line and does not scroll.
     let _ = io::stderr().write_all(format!("{ERASE_LINE}\x1b[?7l{line}\x1b[?7h").as_bytes());

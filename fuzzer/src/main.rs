@@ -1,11 +1,18 @@
 //! The `ptfuzz` command.
 
+mod campaign;
 mod cli;
 mod commands;
+mod corpus;
 mod coverage;
+mod cpu;
+mod dice;
 mod inputs;
 mod logging;
+mod mutate;
 mod options;
+mod output;
+mod runner;
 mod text;
 
 use std::io::{self, Write};

@@ -109,7 +109,8 @@ fn exceptions_with_static_libc() {
 fn linked_and_loaded_libraries() {
     for (level, linkage) in LEVELS.into_iter().zip([FIXED, PIE]) {
         // Files with the same bytes are one module, so each gets its own name inside.
-        let library = |name| build(name, &["library.c", level, "-shared", "-fPIC", &format!("-Wl,-rpath,/{name}")]);
+        let library =
+            |name| build(name, &["library.c", level, "-shared", "-fPIC", &format!("-Wl,-rpath,/{name}")]);
         let (linked, plugin) = (library("liblinked.so"), library("plugin.so"));
         let binary =
             build("modules", &[&["modules.c", level, linked.to_str().unwrap(), "-ldl"], linkage].concat());

@@ -1,10 +1,185 @@
-//! The `fuzz` command.
+//! `ptfuzz ./binary`: a fuzzing campaign.
 
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::builder::RangedU64ValueParser;
+use forksrv::{Config, MAX_INPUT_LEN};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use tracing::{info, warn};
+
+use crate::campaign::{Campaign, Settings, TimeLimit};
+use crate::mutate::Lengths;
+use crate::options::{TargetOptions, tracer_name};
+use crate::output::{OutputFolder, Shelf, Stats};
+use crate::runner::LiveRunner;
+use crate::{cpu, inputs, logging, text};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Seeds: a folder, searched recursively, or a file; - only resumes [default: a built-in seed]
+    #[arg(short = 'i', value_name = "DIR")]
+    seeds: Option<PathBuf>,
+    /// The output folder; a campaign that is already there is resumed
+    #[arg(short = 'o', value_name = "DIR", default_value = "ptfuzz-out")]
+    output: PathBuf,
+    /// Time limit for each run; MS+ is a ceiling [default: from the seeds]
+    #[arg(short = 't', value_name = "MS")]
+    time_limit: Option<TimeLimit>,
+    /// Stop after this many seconds
+    #[arg(short = 'V', value_name = "SECONDS")]
+    max_seconds: Option<u64>,
+    /// Stop after about this many runs
+    #[arg(short = 'E', value_name = "RUNS")]
+    max_runs: Option<u64>,
+    /// Stop at the first confirmed crash
+    #[arg(long)]
+    until_crash: bool,
+    /// The random seed; with -E, the campaign is repeatable
+    #[arg(short = 's', value_name = "SEED")]
+    random_seed: Option<u64>,
+    /// The path at which the target expects its input
+    #[arg(short = 'f', value_name = "FILE")]
+    input_path: Option<PathBuf>,
+    /// The input file's extension [default: the one that the seeds share]
+    #[arg(short = 'e', value_name = "EXT", value_parser = parse_extension, conflicts_with = "input_path")]
+    extension: Option<OsString>,
+    /// The least length of a generated input
+    #[arg(short = 'g', value_name = "LEN", default_value_t = 1, value_parser = length_parser())]
+    min_len: usize,
+    /// The greatest length of a generated input; longer seeds are cut
+    #[arg(short = 'G', value_name = "LEN", default_value_t = 1 << 20, value_parser = length_parser())]
+    max_len: usize,
+    #[command(flatten)]
+    target: TargetOptions,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    unimplemented!()
+fn length_parser() -> RangedU64ValueParser<usize> {
+    (1..=MAX_INPUT_LEN as u64).into()
+}
+
+fn parse_extension(text: &str) -> Result<OsString, &'static str> {
+    let extension = OsString::from(text.trim_start_matches('.'));
+    inputs::is_plain_extension(&extension).then_some(extension).ok_or("expected up to 16 letters and digits")
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let lengths = Lengths { min: args.min_len, max: args.max_len };
+    ensure!(lengths.min <= lengths.max, "-g {} is above -G {}; raise -G", lengths.min, lengths.max);
+    let only_resume = args.seeds.as_deref() == Some(Path::new("-"));
+    let mut seeds = match args.seeds.as_ref().filter(|_| !only_resume) {
+        Some(root) => inputs::list(root, &args.output)?,
+        None => Vec::new(),
+    };
+    seeds.retain(|seed| !seed.ends_with("README.txt") || Some(seed) == args.seeds.as_ref());
+
+    let core = cpu::claim();
+    let mut config = args.target.into_config();
+    config.cpu = core.as_ref().map(|core| core.number);
+    config.target.input_path = args.input_path;
+    config.target.extension = args.extension;
+    let interrupted = catch_signals()?;
+    let settings = Settings {
+        seeds,
+        time_limit: args.time_limit.unwrap_or_default(),
+        lengths,
+        random_seed: args.random_seed.unwrap_or_else(rand::random),
+        // A campaign that only the clock ends cannot repeat, so it may as well profit from timing.
+        repeatable: args.random_seed.is_some() && (args.max_runs.is_some() || args.max_seconds.is_none()),
+        max_time: args.max_seconds.map(Duration::from_secs),
+        max_runs: args.max_runs,
+        until_crash: args.until_crash,
+        cpu: config.cpu,
+        interrupted: interrupted.clone(),
+    };
+
+    let command = [&config.target.program].into_iter().chain(&config.target.args).cloned().collect();
+    let mut folder = OutputFolder::open(&args.output, command)?;
+    let is_shared = core.as_ref().is_some_and(|core| core.is_shared);
+    let result =
+        check_folder(&folder, only_resume).and_then(|()| fuzz(config, settings, &mut folder, is_shared));
+    folder.remove_if_unused();
+    match result {
+        Ok(stats) => summarise(&stats, &folder),
+        // Ctrl-C also reaches a target that is just starting.
+        Err(error) if interrupted.load(Ordering::Relaxed) => warn!("while stopping: {error:#}"),
+        Err(error) => return Err(error),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Returns the flag that Ctrl-C and SIGTERM set.
+fn catch_signals() -> io::Result<Arc<AtomicBool>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, interrupted.clone())?;
+    }
+    // Under `ulimit -f`, a write should fail as on a full disk, and not kill the fuzzer.
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+    Ok(interrupted)
+}
+
+fn check_folder(folder: &OutputFolder, only_resume: bool) -> Result<()> {
+    if !only_resume {
+        return folder.check_same_target();
+    }
+    ensure!(
+        !folder.files(Shelf::Queue)?.is_empty(),
+        "-i - resumes a campaign, but there is none in {}; name its folder with -o, or leave out -i -",
+        text::path(folder.path(Shelf::Queue)),
+    );
+    Ok(())
+}
+
+fn fuzz(
+    mut config: Config,
+    settings: Settings,
+    folder: &mut OutputFolder,
+    shares_core: bool,
+) -> Result<Stats> {
+    let target = &mut config.target;
+    if target.extension.is_none() && target.input_path.is_none() {
+        let samples = if settings.seeds.is_empty() { &folder.files(Shelf::Queue)? } else { &settings.seeds };
+        target.extension = inputs::common_extension(samples);
+    }
+    let mut runner = LiveRunner::start(&config)?;
+    let (tracer, reason) = runner.tracer();
+    info!("tracer: {} ({reason})", tracer_name(tracer));
+    if shares_core {
+        warn!("no core is free, so this campaign shares one and will be slower");
+    }
+    folder.begin(config.target.extension)?;
+    Campaign::new(settings, &mut runner, folder).run()
+}
+
+fn summarise(stats: &Stats, folder: &OutputFolder) {
+    let mut summary = format!(
+        "{} runs in {:.1} s ({:.0}/s), {} edges, {:.2}% stable\n",
+        stats.history.runs,
+        stats.history.run_time.as_secs_f64(),
+        stats.rate(),
+        stats.edges,
+        stats.stability(),
+    );
+    for (title, shelf) in [
+        ("corpus", Shelf::Queue),
+        ("crashes", Shelf::Crashes),
+        ("unconfirmed", Shelf::Unconfirmed),
+        ("hangs", Shelf::Hangs),
+    ] {
+        summary += &match folder.count(shelf) {
+            0 if shelf == Shelf::Unconfirmed => continue,
+            0 => format!("{title}: 0\n"),
+            count => format!("{title}: {count} in {}\n", text::path(folder.path(shelf))),
+        };
+    }
+    logging::erase_progress();
+    // The campaign has succeeded even if nobody is reading.
+    let _ = io::stdout().write_all(summary.as_bytes());
 }

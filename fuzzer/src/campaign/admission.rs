@@ -1,0 +1,88 @@
+//! Calibrates an input and adds it to the queue.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use forksrv::{Hit, Outcome};
+
+use super::{Campaign, Run};
+use crate::corpus::{Cost, Entry};
+use crate::coverage::Novelty;
+use crate::output::{Label, Origin, Shelf};
+use crate::runner::Runner;
+
+/// Runs after the first. Few are needed, since every run starts from the same state.
+const REPEATS: usize = 3;
+const REPEATS_IF_VARIABLE: usize = 11;
+
+/// What repeated runs of one input showed.
+pub(super) struct Calibration {
+    /// Of the first run, sorted.
+    hits: Vec<Hit>,
+    /// The least of each, because noise and translation only ever add.
+    cost: Cost,
+    pub time: Duration,
+    variable: bool,
+    new_edge: bool,
+}
+
+impl<R: Runner> Campaign<'_, R> {
+    /// Saves and queues the input of the last run, and returns how long it takes to run.
+    pub(super) fn admit(&mut self, input: &[u8], run: Run, origin: Origin, depth: u32) -> Result<Duration> {
+        let calibration = self.calibrate(input, run, origin)?;
+        let label = Label { new_edge: calibration.new_edge, ..self.label(origin) };
+        let (id, path) = self.folder.save(Shelf::Queue, &label, input)?;
+        if depth > 1 {
+            self.note_find();
+        }
+        self.enqueue(input, &calibration, id, path, depth);
+        Ok(calibration.time)
+    }
+
+    /// Repeats the last run, masks the cells that vary and marks the rest as seen.
+    pub(super) fn calibrate(&mut self, input: &[u8], first: Run, origin: Origin) -> Result<Calibration> {
+        let started = self.now;
+        let hits = self.sorted_hits();
+        let new_edge = self.virgin.merge(&hits) == Novelty::Edge;
+        let (mut cost, mut time, mut variable) = (first.cost, first.time, false);
+        let mut repeats = 0;
+        while repeats < if variable { REPEATS_IF_VARIABLE } else { REPEATS } && !self.is_interrupted() {
+            repeats += 1;
+            let run = self.execute(input, self.time_limit)?;
+            match run.outcome {
+                Outcome::Crashed(signal) => self.on_crash(input, signal, origin)?,
+                // A run that was cut short says nothing about stability.
+                Outcome::TimedOut => {}
+                Outcome::Exited(_) | Outcome::Killed(_) => {
+                    variable |= self.virgin.mask_differences(&hits, &self.sorted_hits());
+                    (cost, time) = (cost.min(run.cost), time.min(run.time));
+                }
+            }
+        }
+        self.history.calibration_time += Duration::from_nanos(self.now - started);
+        Ok(Calibration { hits, cost, time: Duration::from_nanos(time), variable, new_edge })
+    }
+
+    /// Adds an input that is already saved as `path`.
+    pub(super) fn enqueue(
+        &mut self,
+        input: &[u8],
+        calibration: &Calibration,
+        id: u32,
+        path: PathBuf,
+        depth: u32,
+    ) {
+        let &Calibration { ref hits, cost, time, variable, .. } = calibration;
+        let entry = Entry { id, path, cost, edges: hits.len(), depth, variable, trimmed: false };
+        let index = self.corpus.add(entry, input);
+        self.favourites.nominate(index, cost, input.len(), hits.iter().map(|hit| hit.slot).collect());
+        self.reporter.slowest_entry = self.reporter.slowest_entry.max(time);
+    }
+
+    pub(super) fn sorted_hits(&self) -> Vec<Hit> {
+        let mut hits = self.runner.hits().to_vec();
+        hits.sort_unstable_by_key(|hit| hit.slot);
+        hits
+    }
+}

@@ -1,0 +1,197 @@
+//! The fuzzing loop.
+//!
+//! After the [`dry_run`], entries take [`turn`]s. Each run goes through [`Campaign::execute`] and
+//! [`Campaign::judge`], which hands the rare interesting one to [`admission`] or [`findings`]. An ordinary run
+//! costs two clock readings and one pass over its hits.
+
+mod admission;
+mod dry_run;
+#[cfg(test)]
+mod fake;
+mod findings;
+mod ledger;
+mod report;
+#[cfg(test)]
+mod tests;
+mod time_limit;
+mod trim;
+mod turn;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+use forksrv::Outcome;
+pub use time_limit::TimeLimit;
+
+use crate::corpus::{Corpus, Cost, Favourites, Schedule};
+use crate::coverage::VirginMap;
+use crate::dice::Dice;
+use crate::mutate::{LengthLimit, Lengths};
+use crate::output::{History, Origin, OutputFolder, Stats};
+use crate::runner::Runner;
+
+/// What the user asked of a campaign.
+pub struct Settings {
+    pub seeds: Vec<PathBuf>,
+    pub time_limit: TimeLimit,
+    pub lengths: Lengths,
+    pub random_seed: u64,
+    /// Keeps timing out of every decision.
+    pub repeatable: bool,
+    /// Limits on this session; earlier ones do not count.
+    pub max_time: Option<Duration>,
+    pub max_runs: Option<u64>,
+    pub until_crash: bool,
+    pub cpu: Option<usize>,
+    /// Set from outside to end the campaign.
+    pub interrupted: Arc<AtomicBool>,
+}
+
+pub struct Campaign<'a, R> {
+    settings: Settings,
+    runner: &'a mut R,
+    folder: &'a mut OutputFolder,
+    dice: Dice,
+    virgin: VirginMap,
+    corpus: Corpus,
+    favourites: Favourites,
+    schedule: Schedule,
+    length_limit: LengthLimit,
+    findings: findings::Findings,
+    ledger: ledger::Ledger,
+    reporter: report::Reporter,
+    /// The counters, earlier sessions included.
+    history: History,
+    time_limit: Duration,
+    /// The clock at the end of the last run.
+    now: u64,
+    deadline: u64,
+    last_run: u64,
+    runs_at_last_find: u64,
+}
+
+/// One run of the target. Its hits stay with the runner.
+#[derive(Clone, Copy)]
+struct Run {
+    outcome: Outcome,
+    /// Nanoseconds, the reset included.
+    time: u64,
+    cost: Cost,
+}
+
+impl Run {
+    fn ended_normally(&self) -> bool {
+        matches!(self.outcome, Outcome::Exited(_) | Outcome::Killed(_))
+    }
+}
+
+impl<'a, R: Runner> Campaign<'a, R> {
+    pub fn new(settings: Settings, runner: &'a mut R, folder: &'a mut OutputFolder) -> Self {
+        let (history, now) = (folder.history(), runner.clock());
+        let mut schedule = Schedule::default();
+        schedule.cycles = history.cycles;
+        schedule.cycles_without_finds = history.cycles_without_finds;
+        Self {
+            dice: Dice::new(settings.random_seed.wrapping_add(history.runs)),
+            virgin: VirginMap::default(),
+            corpus: Corpus::default(),
+            favourites: Favourites::default(),
+            schedule,
+            length_limit: LengthLimit::new(settings.lengths),
+            findings: findings::Findings::default(),
+            ledger: ledger::Ledger::default(),
+            reporter: report::Reporter::new(&history, now),
+            time_limit: settings.time_limit.ceiling(),
+            now,
+            deadline: u64::MAX,
+            last_run: history.runs.saturating_add(settings.max_runs.unwrap_or(u64::MAX)),
+            runs_at_last_find: history.runs,
+            history,
+            settings,
+            runner,
+            folder,
+        }
+    }
+
+    /// Fuzzes until asked to stop, and returns the final figures. They are written out after an error too.
+    pub fn run(mut self) -> Result<Stats> {
+        let fuzzed = self.dry_run().and_then(|()| self.fuzz());
+        let stats = self.stats();
+        let published = self.folder.publish(&stats);
+        fuzzed.and(published).map(|()| stats)
+    }
+
+    fn fuzz(&mut self) -> Result<()> {
+        if let Some(max_time) = self.settings.max_time {
+            self.deadline = self.now.saturating_add(max_time.as_nanos().try_into().unwrap_or(u64::MAX));
+        }
+        let mut buffers = turn::Buffers::default();
+        while !self.should_stop() {
+            let turn =
+                self.schedule.next(&self.corpus, &mut self.favourites, self.history.runs, &mut self.dice);
+            self.take_turn(&turn, &mut buffers)?;
+        }
+        Ok(())
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.settings.interrupted.load(Ordering::Relaxed)
+    }
+
+    fn should_stop(&self) -> bool {
+        self.now >= self.deadline
+            || self.history.runs >= self.last_run
+            || self.settings.until_crash && self.findings.has_crash
+            || self.is_interrupted()
+    }
+
+    /// Runs one input and books its cost.
+    fn execute(&mut self, input: &[u8], limit: Duration) -> Result<Run> {
+        let started = self.runner.clock();
+        let mut outcome = self.runner.run(input, limit)?;
+        if outcome == Outcome::TimedOut && self.settings.repeatable {
+            // A busy machine must not change the course of the campaign.
+            outcome = self.runner.run(input, limit)?;
+        }
+        self.now = self.runner.clock();
+        let time = self.now - started;
+        let cost = match (self.settings.repeatable, outcome) {
+            (false, _) => time.max(1),
+            (true, Outcome::TimedOut) => ledger::ESTIMATED_TIMEOUT,
+            (true, _) => ledger::estimate(self.runner.hits(), input.len()),
+        };
+        self.history.runs += 1;
+        self.ledger.total += cost;
+        if outcome == Outcome::TimedOut {
+            self.ledger.timeouts += cost;
+        }
+        if self.reporter.is_due(self.now) {
+            self.report()?;
+        }
+        Ok(Run { outcome, time, cost })
+    }
+
+    /// Keeps the mutant of the last run if it is worth keeping, and says whether it joined the queue.
+    fn judge(&mut self, input: &[u8], run: Run, origin: Origin, depth: u32) -> Result<bool> {
+        match run.outcome {
+            Outcome::Exited(_) | Outcome::Killed(_) => {
+                let is_new = self.virgin.is_new(self.runner.hits());
+                if is_new {
+                    self.admit(input, run, origin, depth)?;
+                }
+                return Ok(is_new);
+            }
+            Outcome::Crashed(signal) => self.on_crash(input, signal, origin)?,
+            // A busy machine or a shortened limit may have cut off a good input.
+            Outcome::TimedOut if self.findings.is_new_timeout(self.runner.hits()) => {
+                let second = self.execute(input, self.time_limit)?;
+                return self.judge(input, second, origin, depth);
+            }
+            Outcome::TimedOut => self.on_timeout(input, origin)?,
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,128 @@
+//! The queue in memory: its entries, which of them are favoured, and whose turn it is.
+
+mod favourites;
+mod schedule;
+
+use std::path::PathBuf;
+use std::{fs, io};
+
+pub use favourites::Favourites;
+pub use schedule::{Schedule, Turn};
+
+/// Inputs beyond this many bytes in all are read from their files when needed.
+const CACHE_LIMIT: usize = 64 << 20;
+
+/// Nanoseconds: measured, or in a repeatable campaign estimated from coverage and length.
+pub type Cost = u64;
+
+/// What is known about one queued input.
+#[derive(Default)]
+pub struct Entry {
+    /// The number in its file name.
+    pub id: u32,
+    pub path: PathBuf,
+    /// What one run costs.
+    pub cost: Cost,
+    pub edges: usize,
+    /// 1 for a seed, and one more than its parent's for a find.
+    pub depth: u32,
+    /// Its runs differed from each other.
+    pub variable: bool,
+    pub trimmed: bool,
+}
+
+/// The entries and their inputs. An entry's index never changes.
+#[derive(Default)]
+pub struct Corpus {
+    entries: Vec<Entry>,
+    cache: Vec<Option<Box<[u8]>>>,
+    totals: Totals,
+}
+
+/// Running sums over all entries.
+#[derive(Default)]
+pub struct Totals {
+    pub found: usize,
+    pub variable: usize,
+    pub max_depth: u32,
+    pub cached: usize,
+    pub cached_bytes: usize,
+    edges: usize,
+    log_cost: f64,
+}
+
+impl Corpus {
+    /// Returns the entry's index.
+    pub fn add(&mut self, entry: Entry, input: &[u8]) -> usize {
+        let totals = &mut self.totals;
+        totals.found += usize::from(entry.depth > 1);
+        totals.variable += usize::from(entry.variable);
+        totals.max_depth = totals.max_depth.max(entry.depth);
+        totals.edges += entry.edges;
+        totals.log_cost += (entry.cost.max(1) as f64).ln();
+        let fits = totals.cached_bytes + input.len() <= CACHE_LIMIT;
+        if fits {
+            totals.cached += 1;
+            totals.cached_bytes += input.len();
+        }
+        self.cache.push(fits.then(|| input.into()));
+        self.entries.push(entry);
+        self.entries.len() - 1
+    }
+
+    /// Records what trimming left of an entry's input. Its file must hold `input` already.
+    pub fn set_trimmed(&mut self, index: usize, input: &[u8]) {
+        self.entries[index].trimmed = true;
+        if let Some(cached) = &mut self.cache[index] {
+            self.totals.cached_bytes -= cached.len() - input.len();
+            *cached = input.into();
+        }
+    }
+
+    /// Copies an entry's input to `buffer`. This fails if the user has taken its file away.
+    pub fn load(&self, index: usize, buffer: &mut Vec<u8>) -> io::Result<()> {
+        match &self.cache[index] {
+            Some(cached) => cached[..].clone_into(buffer),
+            None => *buffer = fs::read(&self.entries[index].path)?,
+        }
+        if buffer.is_empty() { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    pub fn totals(&self) -> &Totals {
+        &self.totals
+    }
+
+    /// The geometric mean, which a few very slow entries do not drag up.
+    fn typical_cost(&self) -> f64 {
+        (self.totals.log_cost / self.entries.len() as f64).exp()
+    }
+
+    fn mean_edges(&self) -> f64 {
+        self.totals.edges as f64 / self.entries.len() as f64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn inputs_beyond_the_cache_come_from_their_files() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "on disk").unwrap();
+        let mut corpus = Corpus::default();
+        corpus.add(Entry::default(), &vec![0; CACHE_LIMIT]);
+        let index = corpus.add(Entry { path: file.path().into(), ..Entry::default() }, b"on disk");
+        assert_eq!(corpus.totals().cached_bytes, CACHE_LIMIT);
+
+        let mut input = Vec::new();
+        corpus.load(index, &mut input).unwrap();
+        assert_eq!(input, b"on disk");
+        drop(file);
+        assert!(corpus.load(index, &mut input).is_err());
+    }
+}

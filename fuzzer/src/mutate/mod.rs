@@ -1,0 +1,9 @@
+//! Makes new inputs from old ones. Nothing here knows the target.
+
+mod havoc;
+mod length;
+mod splice;
+
+pub use havoc::Havoc;
+pub use length::{LengthLimit, Lengths};
+pub use splice::splice;

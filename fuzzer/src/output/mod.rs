@@ -1,0 +1,260 @@
+//! The output folder, laid out as AFL++'s so that its tools work. `docs/output-folder.md` describes it.
+
+mod claim;
+mod names;
+mod stats;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+pub use names::{Label, Origin, id_of, parent_of};
+pub use stats::{History, Stats};
+
+use crate::text;
+
+const INSTANCE: &str = "default";
+/// Every file is written under this name, then renamed. The lock makes one name enough.
+const TEMPORARY: &str = ".writing";
+const CRASHES_README: &str = "\
+Each id:* file here crashed the untouched program in a new process; sig: gives the signal.
+To see a crash again, run the command in ../cmdline with the file in place of @@, or on stdin if there is no @@.
+../fuzzer_setup has the fuzzer's own command line, with any -m, -f or --env that the crash may depend on.
+";
+
+/// A folder of numbered inputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shelf {
+    Queue,
+    Crashes,
+    /// Crashed under the fuzzer, but not in a new process.
+    Unconfirmed,
+    Hangs,
+}
+
+impl Shelf {
+    const ALL: [Self; 4] = [Self::Queue, Self::Crashes, Self::Unconfirmed, Self::Hangs];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Queue => "queue",
+            Self::Crashes => "crashes",
+            Self::Unconfirmed => "unconfirmed",
+            Self::Hangs => "hangs",
+        }
+    }
+
+    fn capacity(self) -> usize {
+        match self {
+            Self::Queue => usize::MAX,
+            Self::Crashes => 10_000,
+            Self::Unconfirmed | Self::Hangs => 500,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Numbering {
+    files: usize,
+    next_id: u32,
+}
+
+/// One campaign's folder, locked against other fuzzers.
+pub struct OutputFolder {
+    instance: PathBuf,
+    created_root: bool,
+    /// The target and its arguments.
+    command: Vec<OsString>,
+    extension: Option<OsString>,
+    numbering: [Numbering; Shelf::ALL.len()],
+    _lock: File,
+}
+
+impl OutputFolder {
+    /// Opens or creates the campaign under `root` for the target `command`.
+    pub fn open(root: &Path, command: Vec<OsString>) -> Result<Self> {
+        let (instance, created_root) = (root.join(INSTANCE), !root.exists());
+        let _lock = claim::claim(root, &instance)?;
+        let mut folder =
+            Self { instance, created_root, command, extension: None, numbering: Default::default(), _lock };
+        for shelf in Shelf::ALL {
+            let path = folder.path(shelf);
+            fs::create_dir_all(&path).map_err(|error| write_error(&path, error))?;
+            let ids: Vec<u32> = folder.files(shelf)?.iter().filter_map(|file| id_of(file)).collect();
+            folder.numbering[shelf as usize] =
+                Numbering { files: ids.len(), next_id: ids.last().map_or(0, |id| id + 1) };
+        }
+        Ok(folder)
+    }
+
+    /// Fails if the queue here was made for another target, whose findings would get mixed with ours.
+    pub fn check_same_target(&self) -> Result<()> {
+        let Ok(recorded) = fs::read(self.instance.join("cmdline")) else { return Ok(()) };
+        // The program may be reached by another path.
+        let without_folder = |cmdline: &[u8]| {
+            let program = cmdline.split(|&byte| byte == b'\n').next().unwrap_or_default();
+            cmdline[program.iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1)..].to_vec()
+        };
+        ensure!(
+            self.count(Shelf::Queue) == 0 || without_folder(&recorded) == without_folder(&self.cmdline()),
+            "{} holds a campaign for another command ({}); choose another folder with -o, \
+             or pass -i - to carry it on with this command",
+            text::path(&self.instance),
+            text::printable(&recorded).trim_end().replace('\n', " "),
+        );
+        Ok(())
+    }
+
+    /// Records how the campaign was started. Saved inputs get `extension`.
+    pub fn begin(&mut self, extension: Option<OsString>) -> Result<()> {
+        self.extension = extension;
+        self.write("cmdline", &self.cmdline())?;
+        let quoted: Vec<String> =
+            std::env::args_os().map(|arg| format!("'{}'", text::path(arg).replace('\'', r"'\''"))).collect();
+        let setup = format!("# environment variables:\n# command line:\n{}\n", quoted.join(" "));
+        self.write("fuzzer_setup", setup.as_bytes())?;
+
+        // A full disk or a hard stop may have cut the last row short.
+        let mut plot = fs::read(self.instance.join("plot_data")).unwrap_or_default();
+        plot.truncate(plot.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1));
+        self.write("plot_data", if plot.is_empty() { stats::PLOT_HEADER.as_bytes() } else { &plot })
+    }
+
+    /// After a failed start, takes the folder away again unless it holds inputs or figures.
+    pub fn remove_if_unused(&self) {
+        let is_empty = |shelf| self.files(shelf).is_ok_and(|files| files.is_empty());
+        if !Shelf::ALL.into_iter().all(is_empty) || self.instance.join("fuzzer_stats").exists() {
+            return;
+        }
+        for shelf in Shelf::ALL {
+            let _ = fs::remove_dir(self.path(shelf));
+        }
+        for file in ["cmdline", "fuzzer_setup", "plot_data"] {
+            let _ = fs::remove_file(self.instance.join(file));
+        }
+        // Whatever else is here would look foreign without the format file.
+        if fs::read_dir(&self.instance).is_ok_and(|entries| entries.count() == 1) {
+            let _ = fs::remove_file(self.instance.join(claim::FORMAT_FILE));
+            let _ = fs::remove_dir(&self.instance);
+        }
+        if let Some(root) = self.instance.parent().filter(|_| self.created_root) {
+            let _ = fs::remove_dir(root);
+        }
+    }
+
+    pub fn path(&self, shelf: Shelf) -> PathBuf {
+        self.instance.join(shelf.name())
+    }
+
+    /// How many numbered files a shelf holds.
+    pub fn count(&self, shelf: Shelf) -> usize {
+        self.numbering[shelf as usize].files
+    }
+
+    pub fn is_full(&self, shelf: Shelf) -> bool {
+        self.count(shelf) >= shelf.capacity()
+    }
+
+    /// The inputs on a shelf: those with no id, then the others by id.
+    pub fn files(&self, shelf: Shelf) -> Result<Vec<PathBuf>> {
+        let path = self.path(shelf);
+        let entries = fs::read_dir(&path).with_context(|| format!("cannot read {}", text::path(&path)))?;
+        let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
+        files.retain(|file| file.is_file() && !file.ends_with("README.txt"));
+        files.sort_by_cached_key(|file| (id_of(file), file.clone()));
+        Ok(files)
+    }
+
+    /// Saves an input under the shelf's next id, and returns that id and the path.
+    pub fn save(&mut self, shelf: Shelf, label: &Label, input: &[u8]) -> Result<(u32, PathBuf)> {
+        let id = self.numbering[shelf as usize].next_id;
+        let path = self.path(shelf).join(label.file_name(id, self.extension.as_deref()));
+        // A queue entry can be found again, so only findings are worth a wait for the disk.
+        let is_finding = shelf != Shelf::Queue;
+        if let Err(error) = write_atomically(&self.instance, &path, input, is_finding) {
+            return Err(match is_finding.then(|| rescue(input)) {
+                Some(Ok(copy)) => {
+                    error.context(format!("a finding was saved as {} instead", text::path(copy)))
+                }
+                _ => error,
+            });
+        }
+        self.numbering[shelf as usize] = Numbering { files: self.count(shelf) + 1, next_id: id + 1 };
+        if shelf == Shelf::Crashes && self.count(shelf) == 1 {
+            self.write("crashes/README.txt", CRASHES_README.as_bytes())?;
+        }
+        Ok((id, path))
+    }
+
+    /// Replaces a saved input with its trimmed form.
+    pub fn replace(&self, path: &Path, input: &[u8]) -> Result<()> {
+        write_atomically(&self.instance, path, input, false)
+    }
+
+    /// The counters that the last session left.
+    pub fn history(&self) -> History {
+        let stats = fs::read(self.instance.join("fuzzer_stats")).unwrap_or_default();
+        History::parse(&String::from_utf8_lossy(&stats))
+    }
+
+    /// Replaces `fuzzer_stats` and adds a row to `plot_data`.
+    pub fn publish(&self, stats: &Stats) -> Result<()> {
+        // afl-whatsup divides by both.
+        if stats.entries == 0 || stats.history.runs == 0 {
+            return Ok(());
+        }
+        let program = self.command.first().and_then(|program| Path::new(program).file_name());
+        let banner = names::plain_name(program.unwrap_or_default());
+        let command_line = std::env::args_os().collect::<Vec<_>>().join(OsStr::new(" "));
+        self.write("fuzzer_stats", stats.render(&banner, &command_line.to_string_lossy()).as_bytes())?;
+
+        let path = self.instance.join("plot_data");
+        let plot = File::options().append(true).create(true).open(&path);
+        plot.and_then(|mut plot| plot.write_all(stats.plot_row().as_bytes()))
+            .map_err(|error| write_error(&path, error))
+    }
+
+    fn cmdline(&self) -> Vec<u8> {
+        self.command.iter().flat_map(|arg| [arg.as_encoded_bytes(), b"\n"].concat()).collect()
+    }
+
+    fn write(&self, name: &str, content: &[u8]) -> Result<()> {
+        write_atomically(&self.instance, &self.instance.join(name), content, false)
+    }
+}
+
+/// Readers see the old content of `path` or the new, never a part. `durable` also holds through a power cut.
+fn write_atomically(instance: &Path, path: &Path, content: &[u8], durable: bool) -> Result<()> {
+    let temporary = instance.join(TEMPORARY);
+    let write = || {
+        let mut file = File::create(&temporary)?;
+        file.write_all(content)?;
+        if durable {
+            file.sync_data()?;
+        }
+        fs::rename(&temporary, path)
+    };
+    write().map_err(|error| {
+        let _ = fs::remove_file(&temporary);
+        write_error(path, error)
+    })
+}
+
+fn write_error(path: &Path, error: io::Error) -> anyhow::Error {
+    let way_out = match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space",
+        _ => "make the folder writable",
+    };
+    anyhow::anyhow!("cannot write {}: {error}; {way_out}, and the same command resumes", text::path(path))
+}
+
+/// The last resort for a finding that the output folder has no room for.
+fn rescue(input: &[u8]) -> io::Result<PathBuf> {
+    let mut file = tempfile::Builder::new().prefix("ptfuzz-finding-").tempfile()?;
+    file.write_all(input)?;
+    Ok(file.keep()?.1)
+}

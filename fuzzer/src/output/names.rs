@@ -1,0 +1,87 @@
+//! The names of saved inputs, which record where each came from.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+/// Leaves room for the other fields within the 255 bytes of a file name.
+const MAX_SEED_NAME: usize = 128;
+
+/// How an input came to be. The numbers are ids in the queue.
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    Seed { name: &'a OsStr },
+    Havoc { parent: u32, edits: usize },
+    Splice { parent: u32, partner: u32, edits: usize },
+    Trim { parent: u32 },
+}
+
+/// All of a name but its id and extension.
+pub struct Label<'a> {
+    pub origin: Origin<'a>,
+    pub signal: Option<i32>,
+    /// The campaign's age and run count.
+    pub millis: u128,
+    pub runs: u64,
+    pub new_edge: bool,
+}
+
+impl Label<'_> {
+    pub(super) fn file_name(&self, id: u32, extension: Option<&OsStr>) -> String {
+        let signal = self.signal.map(|signal| format!("sig:{signal:02},")).unwrap_or_default();
+        let when = format!("time:{},execs:{}", self.millis, self.runs);
+        let coverage = if self.new_edge { ",+cov" } else { "" };
+        let story = match self.origin {
+            Origin::Seed { name } => format!("time:0,execs:0,orig:{}", plain_name(name)),
+            Origin::Havoc { parent, edits } => {
+                format!("src:{parent:06},{when},op:havoc,rep:{edits}{coverage}")
+            }
+            Origin::Splice { parent, partner, edits } => {
+                format!("src:{parent:06}+{partner:06},{when},op:splice,rep:{edits}{coverage}")
+            }
+            Origin::Trim { parent } => format!("src:{parent:06},{when},op:trim{coverage}"),
+        };
+        let extension = extension.map(|extension| format!(".{}", extension.display()));
+        let extension = extension.filter(|extension| !story.ends_with(extension)).unwrap_or_default();
+        format!("id:{id:06},{signal}{story}{extension}")
+    }
+}
+
+/// A name cut down to characters that mean nothing to a shell, a terminal or a web page.
+pub fn plain_name(name: &OsStr) -> String {
+    let plain =
+        |&byte: &u8| if byte.is_ascii_alphanumeric() || b".+-".contains(&byte) { byte as char } else { '_' };
+    name.as_encoded_bytes().iter().take(MAX_SEED_NAME).map(plain).collect()
+}
+
+/// The id that a saved input's name starts with.
+pub fn id_of(path: &Path) -> Option<u32> {
+    leading_number(path.file_name()?.to_str()?.strip_prefix("id:")?).filter(|&id| id < u32::MAX / 2)
+}
+
+/// The id of the entry that a saved input descends from.
+pub fn parent_of(path: &Path) -> Option<u32> {
+    leading_number(path.file_name()?.to_str()?.split_once(",src:")?.1)
+}
+
+fn leading_number(text: &str) -> Option<u32> {
+    text.split(|character: char| !character.is_ascii_digit()).next()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_follow_afl_and_parse_back() {
+        let label = |origin| Label { origin, signal: None, millis: 40, runs: 900, new_edge: true };
+        let png = Some(OsStr::new("png"));
+        let find = label(Origin::Splice { parent: 3, partner: 1, edits: 4 }).file_name(12, png);
+        assert_eq!(find, "id:000012,src:000003+000001,time:40,execs:900,op:splice,rep:4,+cov.png");
+        assert_eq!((id_of(find.as_ref()), parent_of(find.as_ref())), (Some(12), Some(3)));
+
+        let seed = label(Origin::Seed { name: OsStr::new("$(a),src:1\n.png") });
+        let crash = Label { signal: Some(6), ..seed }.file_name(0, png);
+        assert_eq!(crash, "id:000000,sig:06,time:0,execs:0,orig:__a__src_1_.png");
+        assert_eq!(parent_of(crash.as_ref()), None);
+    }
+}

@@ -1,0 +1,214 @@
+//! The text of `fuzzer_stats` and `plot_data`.
+
+use std::fmt::{Display, Write};
+use std::time::Duration;
+
+pub const PLOT_HEADER: &str = "# relative_time, cycles_done, cur_item, corpus_count, pending_total, \
+    pending_favs, map_size, saved_crashes, saved_hangs, max_depth, execs_per_sec, total_execs, edges_found\n";
+
+/// The counters that a resumed campaign carries on from.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct History {
+    pub run_time: Duration,
+    pub calibration_time: Duration,
+    pub trim_time: Duration,
+    /// The longest time without a find.
+    pub dry_spell: Duration,
+    pub runs: u64,
+    pub runs_at_last_crash: u64,
+    pub cycles: u64,
+    pub cycles_without_finds: u64,
+    /// Unix seconds, 0 for never.
+    pub last_find: u64,
+    pub last_crash: u64,
+    pub last_hang: u64,
+}
+
+impl History {
+    /// Reads the text of `fuzzer_stats`. What is missing or damaged counts as 0.
+    pub fn parse(stats: &str) -> Self {
+        let number = |key: &str| {
+            let value = stats.lines().find_map(|line| line.strip_prefix(key)?.trim_start().strip_prefix(':'));
+            // The bound leaves every sum in the campaign room to grow.
+            value.and_then(|value| value.trim().parse::<u64>().ok()).filter(|&n| n < 1 << 60).unwrap_or(0)
+        };
+        let seconds = |key| Duration::from_secs(number(key));
+        Self {
+            run_time: seconds("run_time"),
+            calibration_time: seconds("calibration_time"),
+            trim_time: seconds("trim_time"),
+            dry_spell: seconds("time_wo_finds"),
+            runs: number("execs_done"),
+            runs_at_last_crash: number("execs_done").saturating_sub(number("execs_since_crash")),
+            cycles: number("cycles_done"),
+            cycles_without_finds: number("cycles_wo_finds"),
+            last_find: number("last_find"),
+            last_crash: number("last_crash"),
+            last_hang: number("last_hang"),
+        }
+    }
+}
+
+/// A campaign's figures at one moment.
+#[derive(Default)]
+pub struct Stats {
+    pub history: History,
+    /// Unix seconds.
+    pub started: u64,
+    pub now: u64,
+    /// Runs per second: over the last few seconds, and the last minute.
+    pub recent_rate: f64,
+    pub minute_rate: f64,
+    pub entries: usize,
+    pub favoured: usize,
+    pub found: usize,
+    pub variable: usize,
+    pub max_depth: u32,
+    pub current_id: u32,
+    pub pending_favoured: usize,
+    pub pending: usize,
+    pub crashes: usize,
+    pub unconfirmed: usize,
+    pub hangs: usize,
+    pub time_limit: Duration,
+    pub slowest_entry: Duration,
+    pub peak_memory: u64,
+    pub cpu: Option<usize>,
+    pub edges: usize,
+    pub unstable_edges: usize,
+    pub known_edges: usize,
+    pub cached: usize,
+    pub cached_bytes: usize,
+    pub tracer: &'static str,
+    pub reset: &'static str,
+}
+
+impl Stats {
+    /// Runs per second over the whole campaign.
+    pub fn rate(&self) -> f64 {
+        self.history.runs as f64 / self.history.run_time.as_secs_f64().max(0.001)
+    }
+
+    /// The percentage of hit edges that repeat.
+    pub fn stability(&self) -> f64 {
+        100.0 - 100.0 * self.unstable_edges as f64 / self.edges.max(1) as f64
+    }
+
+    fn coverage(&self) -> String {
+        format!("{:.2}%", 100.0 * self.edges as f64 / self.known_edges.max(1) as f64)
+    }
+
+    pub(super) fn render(&self, banner: &str, command_line: &str) -> String {
+        let history = &self.history;
+        let fuzz_time = history.run_time.saturating_sub(history.calibration_time + history.trim_time);
+        let lines: &[(&str, &dyn Display)] = &[
+            ("start_time", &self.started),
+            ("last_update", &self.now),
+            ("run_time", &history.run_time.as_secs()),
+            ("fuzzer_pid", &std::process::id()),
+            ("cycles_done", &history.cycles),
+            ("cycles_wo_finds", &history.cycles_without_finds),
+            ("time_wo_finds", &history.dry_spell.as_secs()),
+            ("fuzz_time", &fuzz_time.as_secs()),
+            ("calibration_time", &history.calibration_time.as_secs()),
+            ("cmplog_time", &0),
+            ("sync_time", &0),
+            ("trim_time", &history.trim_time.as_secs()),
+            ("execs_done", &history.runs),
+            ("execs_per_sec", &format!("{:.2}", self.rate())),
+            ("execs_ps_last_min", &format!("{:.2}", self.minute_rate)),
+            ("corpus_count", &self.entries),
+            ("corpus_favored", &self.favoured),
+            ("corpus_found", &self.found),
+            ("corpus_imported", &0),
+            ("corpus_variable", &self.variable),
+            ("max_depth", &self.max_depth),
+            ("cur_item", &self.current_id),
+            ("pending_favs", &self.pending_favoured),
+            ("pending_total", &self.pending),
+            ("stability", &format!("{:.2}%", self.stability())),
+            ("bitmap_cvg", &self.coverage()),
+            ("saved_crashes", &self.crashes),
+            ("saved_hangs", &self.hangs),
+            ("last_find", &history.last_find),
+            ("last_crash", &history.last_crash),
+            ("last_hang", &history.last_hang),
+            ("execs_since_crash", &(history.runs - history.runs_at_last_crash)),
+            ("exec_timeout", &self.time_limit.as_millis()),
+            ("slowest_exec_ms", &self.slowest_entry.as_millis()),
+            ("peak_rss_mb", &(self.peak_memory >> 20)),
+            ("cpu_affinity", &self.cpu.map_or(-1, |cpu| cpu as i64)),
+            ("edges_found", &self.edges),
+            ("total_edges", &self.known_edges),
+            ("var_byte_count", &self.unstable_edges),
+            ("havoc_expansion", &0),
+            ("auto_dict_entries", &0),
+            ("testcache_size", &self.cached_bytes),
+            ("testcache_count", &self.cached),
+            ("testcache_evict", &0),
+            ("afl_banner", &banner),
+            ("afl_version", &concat!("ptfuzz-", env!("CARGO_PKG_VERSION"))),
+            ("target_mode", &"default"),
+            ("command_line", &command_line),
+            ("tracer", &self.tracer),
+            ("reset", &self.reset),
+            ("observer", &"none"),
+            ("saved_unconfirmed", &self.unconfirmed),
+        ];
+        // afl-whatsup puts each value between double quotes and runs the result as shell.
+        let is_unsafe = |character: char| character.is_control() || "\"$`\\".contains(character);
+        lines.iter().fold(String::new(), |mut text, (key, value)| {
+            let _ = writeln!(text, "{key:<18}: {}", value.to_string().replace(is_unsafe, "_"));
+            text
+        })
+    }
+
+    pub(super) fn plot_row(&self) -> String {
+        let Self { history, current_id, entries, pending, pending_favoured, crashes, hangs, .. } = self;
+        let Self { max_depth, recent_rate, edges, .. } = self;
+        format!(
+            "{}, {}, {current_id}, {entries}, {pending}, {pending_favoured}, {}, {crashes}, {hangs}, \
+             {max_depth}, {recent_rate:.2}, {}, {edges}\n",
+            history.run_time.as_secs(),
+            history.cycles,
+            self.coverage(),
+            history.runs,
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_history_survives_a_round_trip() {
+        let [run_time, calibration_time, trim_time, dry_spell] = [90, 2, 3, 4].map(Duration::from_secs);
+        let history = History {
+            run_time,
+            calibration_time,
+            trim_time,
+            dry_spell,
+            runs: 500,
+            runs_at_last_crash: 6,
+            cycles: 7,
+            cycles_without_finds: 8,
+            last_find: 9,
+            last_crash: 10,
+            last_hang: 11,
+        };
+        assert_eq!(History::parse(&Stats { history, ..Stats::default() }.render("a", "b")), history);
+        assert_eq!(History::parse("execs_done : -3\nrun_time\n\0"), History::default());
+    }
+
+    #[test]
+    fn no_value_can_become_shell_code() {
+        let text = Stats::default().render("a", "x\"; $(y) `z` \\\nrun_time : 1\x1b");
+        assert!(text.contains("\ncommand_line      : x_; _(y) _z_ __run_time : 1_\n"), "{text}");
+    }
+
+    #[test]
+    fn a_plot_row_has_a_field_for_each_heading() {
+        assert_eq!(Stats::default().plot_row().split(", ").count(), PLOT_HEADER.split(", ").count());
+    }
+}

@@ -1,0 +1,86 @@
+//! The target as the fuzzing loop sees it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use forksrv::{Config, Executor, Hit, Native, NativeRun, Outcome, Reset, Tracer};
+
+/// Runs inputs. The loop's own tests put a function and a simulated clock behind it.
+pub trait Runner {
+    fn run(&mut self, input: &[u8], limit: Duration) -> Result<Outcome>;
+
+    /// The coverage of the last [`Self::run`], in no fixed order.
+    fn hits(&self) -> &[Hit];
+
+    /// Runs the untouched binary in a new process.
+    fn run_natively(&mut self, input: &[u8], limit: Duration) -> Result<NativeRun>;
+
+    /// Tries each way to crash the untouched binary, and returns the run that did if there is one.
+    fn confirm(&mut self, input: &[u8], limit: Duration) -> Result<NativeRun>;
+
+    /// Nanoseconds since some fixed moment.
+    fn clock(&self) -> u64;
+
+    fn facts(&self) -> Facts;
+}
+
+/// What the statistics say about the target.
+pub struct Facts {
+    pub tracer: Tracer,
+    pub reset: Reset,
+    pub known_edges: usize,
+    pub peak_memory: u64,
+}
+
+/// A real program.
+pub struct LiveRunner {
+    executor: Executor,
+    native: Native,
+    epoch: Instant,
+}
+
+impl LiveRunner {
+    pub fn start(config: &Config) -> Result<Self> {
+        Ok(Self {
+            executor: Executor::start(config)?,
+            native: Native::new(&config.target)?,
+            epoch: Instant::now(),
+        })
+    }
+
+    /// The tracer that really runs, and why.
+    pub fn tracer(&self) -> (Tracer, &str) {
+        self.executor.tracer()
+    }
+}
+
+impl Runner for LiveRunner {
+    fn run(&mut self, input: &[u8], limit: Duration) -> Result<Outcome> {
+        Ok(self.executor.run(input, limit)?)
+    }
+
+    fn hits(&self) -> &[Hit] {
+        self.executor.hits()
+    }
+
+    fn run_natively(&mut self, input: &[u8], limit: Duration) -> Result<NativeRun> {
+        Ok(self.native.run(input, limit, false)?)
+    }
+
+    fn confirm(&mut self, input: &[u8], limit: Duration) -> Result<NativeRun> {
+        Ok(self.native.confirm(input, limit)?.run)
+    }
+
+    fn clock(&self) -> u64 {
+        self.epoch.elapsed().as_nanos() as u64
+    }
+
+    fn facts(&self) -> Facts {
+        Facts {
+            tracer: self.executor.tracer().0,
+            reset: self.executor.reset(),
+            known_edges: self.executor.slots().edge_count(),
+            peak_memory: self.executor.peak_memory(),
+        }
+    }
+}
