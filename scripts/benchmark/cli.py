@@ -2,14 +2,13 @@
 
 import argparse
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 from . import report, seeds
 from .instrument import instrumented
+from .options import add_shared_options, ptfuzz_executable, run_script
 from .programs import BENCH_SET, Program
-from .shell import CHECKOUT, BenchError, install_packages, note, output_of
+from .shell import CHECKOUT, install_packages, note, output_of
 from .trials import Campaign, Entrant, Replay, Track, fixed_corpus
 
 BALLAST = "ballast"
@@ -18,30 +17,12 @@ BALLAST_MEGABYTES = (0, 64)
 
 def parse_arguments() -> argparse.Namespace:
     """The command line."""
-    names = [*(program.name for program in BENCH_SET), BALLAST]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    add_shared_options(parser, [*(program.name for program in BENCH_SET), BALLAST], "ptfuzz-bench")
     add = parser.add_argument
-    add("--programs", nargs="+", choices=names, default=names, help="what to run (default: all)")
-    add("--seconds", type=int, default=60, help="length of each campaign (default: %(default)s)")
     add("--only", choices=["ptfuzz", "afl"], help="leave the other fuzzer out")
     add("--no-corpus", action="store_true", help="leave out the timing of a fixed corpus")
-    add("--core", type=int, default=max(os.sched_getaffinity(0)), help="(default: %(default)s)")
-    add("--ptfuzz", type=Path, metavar="FILE", help="the executable to time (default: a release build)")
-    add("--work", type=Path, default=cache / "ptfuzz-bench", help="builds and results (default: %(default)s)")
-    add("--seeds-only", action="store_true", help="write WORK/seeds and stop")
-    options = parser.parse_args()
-    if options.seconds < 1:
-        parser.error("--seconds must be at least 1")
-    if options.core not in os.sched_getaffinity(0):
-        parser.error(f"--core must be one of {sorted(os.sched_getaffinity(0))}")
-    return options
-
-
-def release_build() -> Path:
-    """Builds ptfuzz."""
-    subprocess.run([CHECKOUT / "scripts/build"], stdout=sys.stderr, check=True)
-    return CHECKOUT / "target/release/ptfuzz"
+    return parser.parse_args()
 
 
 def our_entrant(ptfuzz: Path, target: list[str], name: str = report.OURS) -> Entrant:
@@ -97,7 +78,6 @@ def weigh_ballast(ptfuzz: Path, options: argparse.Namespace) -> None:
 
 def run(options: argparse.Namespace) -> None:
     """Prepares everything first, so that no build disturbs or interrupts the measurements."""
-    options.work = options.work.resolve()
     programs = [program for program in BENCH_SET if program.name in options.programs]
     if options.seeds_only:
         for program in programs:
@@ -106,7 +86,7 @@ def run(options: argparse.Namespace) -> None:
 
     with_afl = options.only != "ptfuzz"
     install_packages(["gcc", "libc6-dev", *(program.package for program in programs), *["afl++"] * with_afl])
-    ptfuzz = None if options.only == "afl" else (options.ptfuzz or release_build()).resolve()
+    ptfuzz = None if options.only == "afl" else ptfuzz_executable(options)
     lineup = {program.name: entrants_for(program, ptfuzz, with_afl, options.work) for program in programs}
 
     # The sampling happens in this process, which stays off the measured core if it can.
@@ -119,10 +99,5 @@ def run(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    """Runs the benchmark, ending with a message rather than a traceback."""
-    try:
-        run(parse_arguments())
-    except (BenchError, OSError, subprocess.CalledProcessError) as error:
-        sys.exit(f"bench: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    """Runs the benchmark."""
+    run_script("bench", lambda: run(parse_arguments()))

@@ -8,6 +8,10 @@ from pathlib import Path
 
 Seeds = dict[str, bytes]
 
+PICTURE = b"P6\n16 16\n255\n" + bytes(
+    part for y in range(16) for x in range(16) for part in (16 * x, 16 * y, x * y)
+)
+
 
 def elf_files() -> Seeds:
     """An object file and a shared library."""
@@ -34,10 +38,8 @@ def xml_files() -> Seeds:
 
 def jpeg_files() -> Seeds:
     """One 16 by 16 picture in three encodings."""
-    pixels = bytes(value for y in range(16) for x in range(16) for value in (16 * x, 16 * y, x * y))
-    picture = b"P6 16 16 255\n" + pixels
     return {
-        f"{mode}.jpg": subprocess.check_output(["cjpeg", f"-{mode}"], input=picture)
+        f"{mode}.jpg": subprocess.check_output(["cjpeg", f"-{mode}"], input=PICTURE)
         for mode in ("baseline", "progressive", "grayscale")
     }
 

@@ -6,31 +6,51 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+use forksrv::{Native, NativeRun};
+
 use crate::support::command::files_in;
 use crate::support::mode::Mode;
-use crate::support::run::{Run, Subject};
+use crate::support::run::{AMPLE_TIME, Run, Subject};
 use crate::support::sample::succeed;
 use crate::support::{coverage, folder, in_checkout};
 
 /// Checks any program over any folder of inputs, such as a campaign's queue:
 ///
 /// `CORPUS=/path/to/queue COMMAND='readelf -a @@' cargo test --test e2e any_corpus -- --ignored`
+///
+/// `MOST_FILES` takes an even sample of the folder, and `TRACER` leaves the other tracers out.
 #[test]
 #[ignore = "set CORPUS and COMMAND, and pass --ignored"]
 fn any_corpus() {
     let [corpus, command] = ["CORPUS", "COMMAND"].map(|name| env::var(name).expect(name));
-    let words: Vec<&str> = command.split_whitespace().collect();
-    assert_faithful(&Subject::new(words[0], &words[1..]), &files_in(corpus.as_ref()));
+    let words = shlex::split(&command).expect("COMMAND is in shell syntax");
+    let mut subject = Subject::new(&words[0], &words[1..].iter().map(String::as_str).collect::<Vec<_>>());
+    let all = files_in(corpus.as_ref());
+    let count = env::var("MOST_FILES").map_or(usize::MAX, |most| most.parse().unwrap()).min(all.len());
+    let files: Vec<_> = (0..count).map(|index| all[index * all.len() / count].clone()).collect();
+    // Some programs go by the extension, and print the path.
+    let extension = all.first().and_then(|file| file.extension());
+    let extension = extension.filter(|&first| all.iter().all(|file| file.extension() == Some(first)));
+    if let (Some(path), Some(extension)) = (&mut subject.target.input_path, extension) {
+        path.set_extension(extension);
+    }
+    let modes = Mode::all().filter(|mode| env::var("TRACER").ok().is_none_or(|only| only == mode.tracer_name()));
+    // An input may be a script, or an archive to extract, so the native runs need the sandbox too.
+    let native = Native::new(&subject.target).unwrap();
+    assert_faithful(&subject, &files, &modes.collect::<Vec<_>>(), |input| {
+        let NativeRun { outcome, stdout, stderr, .. } = native.run(input, AMPLE_TIME, true).unwrap();
+        Run { outcome, stdout, stderr }
+    });
 }
 
-fn assert_faithful(subject: &Subject, files: &[PathBuf]) {
-    assert!(!files.is_empty());
+fn assert_faithful(subject: &Subject, files: &[PathBuf], modes: &[Mode], native: impl Fn(&[u8]) -> Run) {
+    assert!(!files.is_empty() && !modes.is_empty());
     let inputs: Vec<Vec<u8>> = files.iter().map(|file| fs::read(file).unwrap()).collect();
-    let natives: Vec<Run> = inputs.iter().map(|input| subject.native(input)).collect();
+    let natives: Vec<Run> = inputs.iter().map(|input| native(input)).collect();
     // Digests, because a large corpus's edges would not fit in memory.
     let (hasher, mut first_bitmaps) = (RandomState::new(), vec![None; files.len()]);
     let mut failures = Vec::new();
-    for (turn, mode) in Mode::all().enumerate() {
+    for (turn, &mode) in modes.iter().enumerate() {
         let mut executor = subject.start(mode);
         // Alternating the order shows up a result that depends on the run before.
         let mut order: Vec<usize> = (0..files.len()).collect();
@@ -80,7 +100,7 @@ fn check(name: &str, arguments: &[&str]) {
         fs::write(seed.with_extension("flipped"), bytes).unwrap();
     }
     fs::write(seeds.join("empty"), "").unwrap();
-    assert_faithful(&subject, &files_in(&seeds));
+    assert_faithful(&subject, &files_in(&seeds), &Mode::all().collect::<Vec<_>>(), |input| subject.native(input));
 }
 
 #[test]

@@ -1,0 +1,53 @@
+"""What the command lines of `scripts/bench` and `scripts/sweep` share."""
+
+import argparse
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from .shell import CHECKOUT, BenchError
+
+
+def positive(text: str) -> int:
+    """A count of at least 1."""
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def absolute(text: str) -> Path:
+    """A path that keeps its meaning in another working directory."""
+    return Path(text).resolve()
+
+
+def add_shared_options(parser: argparse.ArgumentParser, programs: Sequence[str], cache_name: str) -> None:
+    """Adds the options that choose programs, time, core, executable and folder."""
+    work = absolute(os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")) / cache_name
+    cores = sorted(os.sched_getaffinity(0))
+    add = parser.add_argument
+    add("--programs", nargs="+", choices=programs, default=programs, help="what to run (default: all)")
+    add("--seconds", type=positive, default=60, help="length of each campaign (default: %(default)s)")
+    add("--core", type=int, choices=cores, default=cores[-1], metavar="CORE", help="(default: %(default)s)")
+    add("--ptfuzz", type=absolute, metavar="FILE", help="the executable to time (default: a release build)")
+    add("--work", type=absolute, default=work, help="builds and results (default: %(default)s)")
+    add("--seeds-only", action="store_true", help="write WORK/seeds and stop")
+
+
+def ptfuzz_executable(options: argparse.Namespace) -> Path:
+    """The one that `--ptfuzz` names, or else a new release build."""
+    if options.ptfuzz:
+        return Path(options.ptfuzz)
+    subprocess.run([CHECKOUT / "scripts/build"], stdout=sys.stderr, check=True)
+    return CHECKOUT / "target/release/ptfuzz"
+
+
+def run_script(name: str, run: Callable[[], None]) -> None:
+    """Calls `run`, and ends with a message rather than a traceback."""
+    try:
+        run()
+    except (BenchError, OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"{name}: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
