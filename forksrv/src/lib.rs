@@ -14,7 +14,7 @@ mod sandbox;
 
 pub use config::{Config, MAX_INPUT_LEN, Output, Reset, Target, Tracer};
 pub use error::Error;
-pub use executor::Executor;
+pub use executor::{Executor, Restores};
 pub use journal::Journal;
 pub use native::{Conditions, Confirmation, FaultPlace, Native, NativeRun};
 pub use outcome::{Hit, Outcome};

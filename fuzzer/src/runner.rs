@@ -28,6 +28,9 @@ pub trait Runner {
 pub struct Facts {
     pub tracer: Tracer,
     pub reset: Reset,
+    /// The percentage of runs that were restored in place, and the commonest reason against it.
+    pub restored: f64,
+    pub obstacle: Option<String>,
     pub known_edges: usize,
     pub peak_memory: u64,
 }
@@ -79,6 +82,8 @@ impl Runner for LiveRunner {
         Facts {
             tracer: self.executor.tracer().0,
             reset: self.executor.reset(),
+            restored: self.executor.restores().percentage(),
+            obstacle: self.executor.restores().main_obstacle(),
             known_edges: self.executor.slots().edge_count(),
             peak_memory: self.executor.peak_memory(),
         }

@@ -112,7 +112,10 @@ impl Liveness {
         let mut written =
             if may_keep_flags(instruction) { 0 } else { instruction.rflags_modified() << FLAGS_SHIFT };
         // These leave their destination as it was when the source is zero, or there is no shadow stack.
-        let may_keep_register = matches!(instruction.mnemonic(), Mnemonic::Bsf | Mnemonic::Bsr | Mnemonic::Rdsspd | Mnemonic::Rdsspq);
+        let may_keep_register = matches!(
+            instruction.mnemonic(),
+            Mnemonic::Bsf | Mnemonic::Bsr | Mnemonic::Rdsspd | Mnemonic::Rdsspq
+        );
         let info = self.info.info_options(instruction, InstructionInfoOptions::NO_MEMORY_USAGE);
         for used in info.used_registers() {
             if used.access() == OpAccess::Write && used.register().size() >= 4 && !may_keep_register {

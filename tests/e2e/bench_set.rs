@@ -34,7 +34,8 @@ fn any_corpus() {
     if let (Some(path), Some(extension)) = (&mut subject.target.input_path, extension) {
         path.set_extension(extension);
     }
-    let modes = Mode::all().filter(|mode| env::var("TRACER").ok().is_none_or(|only| only == mode.tracer_name()));
+    let modes =
+        Mode::all().filter(|mode| env::var("TRACER").ok().is_none_or(|only| only == mode.tracer_name()));
     // An input may be a script, or an archive to extract, so the native runs need the sandbox too.
     let native = Native::new(&subject.target).unwrap();
     assert_faithful(&subject, &files, &modes.collect::<Vec<_>>(), |input| {
@@ -100,7 +101,9 @@ fn check(name: &str, arguments: &[&str]) {
         fs::write(seed.with_extension("flipped"), bytes).unwrap();
     }
     fs::write(seeds.join("empty"), "").unwrap();
-    assert_faithful(&subject, &files_in(&seeds), &Mode::all().collect::<Vec<_>>(), |input| subject.native(input));
+    assert_faithful(&subject, &files_in(&seeds), &Mode::all().collect::<Vec<_>>(), |input| {
+        subject.native(input)
+    });
 }
 
 #[test]

@@ -33,6 +33,7 @@ fn no_seeds_are_needed_and_the_same_command_resumes() {
 
     let (queue, runs) = fuzz();
     assert!(queue.len() >= first_queue.len() && runs > first_runs);
+    assert_eq!(campaign.stats()["restore_obstacle"], "none");
     // The program recovers from its faults.
     assert_eq!(campaign.count("saved_crashes"), 0);
 }
@@ -43,4 +44,15 @@ fn a_crashing_seed_is_saved_and_the_others_are_fuzzed() {
     campaign.finish(&["-E", "1000"], &sample("magic"), &["@@"]);
     assert!(campaign.finds("crashes").contains(&b"AFL seed".to_vec()));
     assert!(campaign.count("execs_done") >= 1000);
+}
+
+#[test]
+fn a_campaign_says_why_runs_are_not_restored_in_place() {
+    let campaign = Campaign::new(&["a"]);
+    let script = "read line; (true)";
+    let output = campaign.run(&["-E", "50"], "/bin/sh".as_ref(), &["-c", script]);
+    let summary = String::from_utf8_lossy(&output.stdout);
+    assert!(summary.contains("only 0% of runs were restored in place (the target forks)"), "{output:?}");
+    let stats = campaign.stats();
+    assert_eq!([&stats["restored_in_place"], &stats["restore_obstacle"]], ["0.00%", "the target forks"]);
 }

@@ -6,4 +6,5 @@ pub mod identity;
 pub mod layout;
 pub mod mailbox;
 pub mod memory;
+pub mod obstacle;
 pub mod steady;

@@ -5,6 +5,7 @@
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::identity::Identity;
+use crate::obstacle::Obstacle;
 
 /// [`Mailbox::turn`] while the target runs.
 pub const AGENT_TURN: u32 = 0;
@@ -132,11 +133,11 @@ impl End {
 pub enum Event {
     /// A new worker stands at the snapshot point; `last_worker` is how the one before it ended.
     Ready { last_worker: End },
-    /// The run has ended. `restored`: this worker takes the next one too; otherwise it exits and a new one
+    /// The run has ended. With no `obstacle`, this worker takes the next one too; otherwise it exits and a new one
     /// will be ready. `used_input_file`: the run needed the input on disk.
-    Done { end: End, restored: bool, used_input_file: bool },
+    Done { end: End, obstacle: Option<Obstacle>, used_input_file: bool },
     /// The run changes something that it shares with the snapshot, so start the target again afterwards.
-    Tainted,
+    Tainted(Obstacle),
     /// A branch has no translation; the fields are the context's. Answer: where to go on.
     Link { exit: u32, site: u32, target: u64 },
     /// Answer: the original address of this translated instruction, or [`NOWHERE`], and the spilled registers.
@@ -162,8 +163,8 @@ impl Event {
     pub fn encode(self) -> [u64; 5] {
         match self {
             Self::Ready { last_worker } => [1, last_worker.encode(), 0, 0, 0],
-            Self::Done { end, restored, used_input_file } => {
-                [2, end.encode(), restored.into(), used_input_file.into(), 0]
+            Self::Done { end, obstacle, used_input_file } => {
+                [2, end.encode(), obstacle.map_or(0, Obstacle::encode), used_input_file.into(), 0]
             }
             Self::Link { exit, site, target } => [3, exit.into(), site.into(), target, 0],
             Self::Locate { address } => [4, address, 0, 0, 0],
@@ -173,7 +174,7 @@ impl Event {
             Self::ProbesFired { count } => [8, count, 0, 0, 0],
             Self::Exec => [9, 0, 0, 0, 0],
             Self::ExecFailed => [11, 0, 0, 0, 0],
-            Self::Tainted => [12, 0, 0, 0, 0],
+            Self::Tainted(why) => [12, why.encode(), 0, 0, 0],
             Self::Failed { len } => [10, len, 0, 0, 0],
         }
     }
@@ -182,7 +183,7 @@ impl Event {
     pub fn decode([kind, a, b, c, d]: [u64; 5]) -> Option<Self> {
         Some(match kind {
             1 => Self::Ready { last_worker: End::decode(a)? },
-            2 => Self::Done { end: End::decode(a)?, restored: b != 0, used_input_file: c != 0 },
+            2 => Self::Done { end: End::decode(a)?, obstacle: Obstacle::decode(b), used_input_file: c != 0 },
             3 => Self::Link { exit: a as u32, site: b as u32, target: c },
             4 => Self::Locate { address: a },
             5 => Self::CodeMapped { start: a, len: b, file: c, offset: d },
@@ -191,7 +192,7 @@ impl Event {
             8 => Self::ProbesFired { count: a },
             9 => Self::Exec,
             11 => Self::ExecFailed,
-            12 => Self::Tainted,
+            12 => Self::Tainted(Obstacle::decode(a)?),
             10 => Self::Failed { len: a },
             _ => return None,
         })

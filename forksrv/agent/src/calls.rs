@@ -5,7 +5,9 @@ use linux_raw_sys::general::*;
 use linux_raw_sys::prctl::*;
 use ptfuzz_abi::context::Registers;
 use ptfuzz_abi::context::reg::{R8, R9, R10, RAX, RDI, RDX, RSI};
+use ptfuzz_abi::obstacle::CallName;
 
+use crate::machine::fixed::registers;
 use crate::machine::kernel::{self, Reply, error, reply};
 use crate::machine::user::{self, MICROS, NANOS, User};
 use crate::passthrough::Use::{Fd, Out, Plain};
@@ -27,6 +29,20 @@ impl From<&Registers> for Call {
 }
 
 impl Call {
+    /// The one that the running thread is making.
+    pub fn current() -> Self {
+        Self::from(&*registers())
+    }
+
+    pub fn name(&self) -> CallName {
+        let operation = match self.number {
+            __NR_prctl | __NR_arch_prctl => self.args[0],
+            __NR_ioctl | __NR_fcntl => self.args[1],
+            _ => 0,
+        };
+        CallName { number: self.number.try_into().unwrap_or(u16::MAX), operation: operation as u32 }
+    }
+
     /// Hands it to the kernel as it is.
     pub fn forward(&self) -> Reply {
         kernel::call(self.number, &self.args)
@@ -78,7 +94,12 @@ impl Agent {
             __NR_tgkill | __NR_rt_tgsigqueueinfo => self.kill_thread(call, b as u32, c as u32),
             __NR_alarm => self.alarm(a as u32),
             __NR_timer_create => self.timer_create(a as i32, b, c),
-__NR_getitimer | __NR_setitimer | __NR_timer_gettime | __NR_timer_settime | __NR_timer_getoverrun | __NR_timer_delete => self.timer_call(call),
+            __NR_getitimer
+            | __NR_setitimer
+            | __NR_timer_gettime
+            | __NR_timer_settime
+            | __NR_timer_getoverrun
+            | __NR_timer_delete => self.timer_call(call),
 
             __NR_clone if a as u32 & CLONE_THREAD != 0 => self.spawn_thread(call),
             __NR_clone => self.fork(&call.args),
@@ -147,7 +168,12 @@ __NR_getitimer | __NR_setitimer | __NR_timer_gettime | __NR_timer_settime | __NR
             PR_GET_NAME => Ok(user::write(call.args[1], &self.process.name).map(|()| 0)?),
             PR_SET_NAME => {
                 self.process.name = [0; _];
-                self.process.name.iter_mut().zip(user::path(call.args[1])?).take(15).for_each(|(to, from)| *to = *from);
+                self.process
+                    .name
+                    .iter_mut()
+                    .zip(user::path(call.args[1])?)
+                    .take(15)
+                    .for_each(|(to, from)| *to = *from);
                 Ok(0)
             }
             PR_GET_DUMPABLE | PR_GET_NO_NEW_PRIVS | PR_GET_SECCOMP => call.forward(),

@@ -112,7 +112,7 @@ impl Agent {
     }
 
     fn try_call(&mut self) {
-        let call = Call::from(&*registers());
+        let call = Call::current();
         let result = match self.system_call(&call) {
             Ok(value) => value,
             Err(Stop::Errno(errno)) => u64::from(errno).wrapping_neg(),

@@ -104,7 +104,8 @@ impl Agent {
                 .is_some_and(|snapshot| snapshot.inherited.restore(&self.process.descriptors))
             && memory::restore();
         let used_input_file = self.process.input.is_real();
-        let answer = fuzzer::ask(Event::Done { end, restored, used_input_file });
+        let answer =
+            fuzzer::ask(Event::Done { end, obstacle: (!restored).then(memory::obstacle), used_input_file });
         if !restored {
             kernel::exit(0);
         }

@@ -43,7 +43,7 @@ pub extern "C" fn on_start(entry_point: u64, stack: u64) -> Leave {
     let mut name = [0; _];
     let _ = syscall!(__NR_prctl, PR_GET_NAME, &mut name);
     let process = Process {
- name,
+        name,
         identity: heritage.identity,
         steady: heritage.steady,
         signals: signals::Signals::new(heritage.ignored_signals),

@@ -2,6 +2,7 @@
 
 mod inject;
 mod output;
+mod restores;
 mod session;
 mod shared;
 
@@ -11,7 +12,9 @@ use collafl_tables::SlotMap;
 use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::unistd::Pid;
 use ptfuzz_abi::mailbox::End;
+use ptfuzz_abi::obstacle::Obstacle;
 
+pub use self::restores::Restores;
 pub(crate) use self::session::Lost;
 use self::session::{Report, Session};
 pub(crate) use self::shared::Shared;
@@ -26,11 +29,6 @@ const START_LIMIT: Duration = Duration::from_secs(10);
 /// How often one input is run in the hope of a whole trace.
 const MAX_ATTEMPTS: u32 = 8;
 
-/// Preparing a worker to restore itself is wasted if it never can. After so many such workers in a row, runs
-/// are forked, and so many runs later restoring gets another chance.
-const FUTILE_WORKERS: u32 = 16;
-const FORKED_RUNS: u32 = 1024;
-
 /// A target held at its snapshot point. It stays on the thread that started it.
 pub struct Executor {
     config: Config,
@@ -39,8 +37,7 @@ pub struct Executor {
     tracer: (Tracer, String),
     session: Session,
     coverage: Coverage,
-    /// Runs since a worker last restored itself.
-    unrestored: u32,
+    restores: Restores,
     elapsed: Duration,
     output: [Vec<u8>; 2],
 }
@@ -68,7 +65,7 @@ impl Executor {
             tracer: (tracer, why),
             session,
             coverage,
-            unrestored: 0,
+            restores: Restores::default(),
             elapsed: Duration::ZERO,
             output: Default::default(),
         })
@@ -91,19 +88,19 @@ impl Executor {
     }
 
     fn run_once(&mut self, input: &[u8], limit: Duration, attempt: u32) -> Result<Outcome, Error> {
-        if self.session.tainted {
+        if self.session.taint.is_some() {
             self.session = start_session(&self.sandbox, &self.config, self.tracer.0, self.cpu)?;
             self.coverage.attach(self.session.attachment())?;
         }
         self.coverage.begin(self.session.worker, attempt)?;
         let restore_in_place = match self.config.reset {
             Some(reset) => reset == Reset::Snapshot,
-            None => self.unrestored < FUTILE_WORKERS || self.unrestored.is_multiple_of(FORKED_RUNS),
+            None => self.restores.is_worth_trying(),
         };
         let report =
             self.session.run(&mut self.coverage, input, limit, restore_in_place).or_else(|lost| {
                 tracing::debug!("starting the target again: {lost:?}");
-                self.session.tainted = true;
+                self.session.taint = Some(Obstacle::ServerLost);
                 let outcome = match lost {
                     Lost::Fatal(error) => return Err(error),
                     Lost::Died => Outcome::Killed(libc::SIGKILL),
@@ -111,9 +108,9 @@ impl Executor {
                     // A wild write or jump is the likely cause, and a native run will tell.
                     Lost::Broken(_) => Outcome::Crashed(libc::SIGSEGV),
                 };
-                Ok(Report { outcome, elapsed: limit, restored: false })
+                Ok(Report { outcome, elapsed: limit, obstacle: None })
             })?;
-        self.unrestored = if report.restored { 0 } else { self.unrestored.wrapping_add(1) };
+        self.restores.record(self.session.taint.or(report.obstacle));
         self.elapsed = report.elapsed;
         if let Some(pipes) = &self.session.output {
             self.output = pipes.take();
@@ -149,7 +146,12 @@ impl Executor {
     /// The reset that really runs.
     pub fn reset(&self) -> Reset {
         let usual = self.config.reset.unwrap_or(Reset::Snapshot);
-        if self.unrestored < FUTILE_WORKERS { usual } else { Reset::Fork }
+        if self.restores.is_futile() { Reset::Fork } else { usual }
+    }
+
+    /// How many runs were restored in place, and why not the others.
+    pub fn restores(&self) -> &Restores {
+        &self.restores
     }
 
     /// The largest resident size that the target's current worker has had, in bytes.

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 use ptfuzz_abi::layout::CONTROL_FD;
 use ptfuzz_abi::mailbox::{End, Event, Order, STOP_RUN, STOP_SIGNAL, STOP_WORKER, Settings};
+use ptfuzz_abi::obstacle::Obstacle;
 use rustix::process::{Signal, pidfd_send_signal};
 
 use super::inject;
@@ -53,8 +54,8 @@ impl From<Error> for Lost {
 pub struct Report {
     pub outcome: Outcome,
     pub elapsed: Duration,
-    /// Whether the worker restored itself.
-    pub restored: bool,
+    /// Why the worker did not restore itself.
+    pub obstacle: Option<Obstacle>,
 }
 
 pub struct Session {
@@ -64,8 +65,8 @@ pub struct Session {
     pub output: Option<OutputPipes>,
     /// The process that takes the next run.
     pub worker: Pid,
-    /// Whether something has changed that only a new start undoes.
-    pub tainted: bool,
+    /// What has changed that only a new start undoes.
+    pub taint: Option<Obstacle>,
     /// Whether the last run needed the input on disk, and so the next one probably does.
     writes_input_ahead: bool,
     /// The time that the target has had since the conversation began.
@@ -104,7 +105,7 @@ impl Session {
             settings,
             output: pipes,
             worker,
-            tainted: false,
+            taint: None,
             writes_input_ahead: false,
             spent: Duration::ZERO,
         };
@@ -161,10 +162,10 @@ impl Session {
         let order = Order { input_len: input.len(), input_on_disk, restore_in_place };
         let event = self.converse_after(order.encode(), coverage, input, limit)?;
         let elapsed = self.spent;
-        let (end, restored) = match event {
-            Event::Done { end, restored, used_input_file } => {
+        let (end, obstacle) = match event {
+            Event::Done { end, obstacle, used_input_file } => {
                 self.writes_input_ahead = used_input_file;
-                if !restored
+                if obstacle.is_some()
                     && !matches!(
                         self.converse_after([0; 2], coverage, input, SERVER_GRACE)?,
                         Event::Ready { .. }
@@ -172,12 +173,14 @@ impl Session {
                 {
                     return Err(Lost::Broken("a run ended twice".into()));
                 }
-                (end, restored)
+                (end, obstacle)
             }
-            Event::Ready { last_worker } if elapsed < limit => (last_worker, false),
-            _ => (End::Stopped, false),
+            Event::Ready { last_worker } if elapsed < limit => (last_worker, Some(Obstacle::WorkerDied)),
+            _ => (End::Stopped, Some(Obstacle::WorkerDied)),
         };
-        self.tainted |= !self.instance.journal().undo();
+        if !self.instance.journal().undo() {
+            self.taint = Some(Obstacle::Files);
+        }
 
         let child_crash = Outcome::from_signal(self.shared.mailbox().child_crash.load(Relaxed) as i32);
         let outcome = match end {
@@ -186,13 +189,15 @@ impl Session {
             End::Signalled(signal) => Outcome::from_signal(signal.into()),
             End::Stopped => Outcome::TimedOut,
         };
-        Ok(Report { outcome, elapsed, restored })
+        Ok(Report { outcome, elapsed, obstacle })
     }
 
     fn write_input_file(&mut self, input: &[u8]) {
         let file = self.instance.input_file();
         // It fails if the target has filled its scratch space, which a new start empties.
-        self.tainted |= file.write_all_at(input, 0).and_then(|()| file.set_len(input.len() as u64)).is_err();
+        if file.write_all_at(input, 0).and_then(|()| file.set_len(input.len() as u64)).is_err() {
+            self.taint = Some(Obstacle::Files);
+        }
     }
 
     fn converse_after(
@@ -230,7 +235,7 @@ impl Session {
                 (Event::Failed { len }, _) => {
                     return Err(Lost::Broken(crate::printable_tail(self.shared.payload(len))));
                 }
-                (Event::Tainted, _) => self.tainted = true,
+                (Event::Tainted(why), _) => self.taint = Some(why),
                 (Event::WantInputFile, _) => self.write_input_file(input),
                 (Event::AboutToChange { directory, len }, _) => {
                     let path = self.shared.payload(len).to_vec();

@@ -144,6 +144,8 @@ impl<R: Runner> Campaign<'_, R> {
             cached_bytes: totals.cached_bytes,
             tracer: tracer_name(facts.tracer),
             reset: reset_name(facts.reset),
+            restored: facts.restored,
+            obstacle: facts.obstacle,
         }
     }
 }

@@ -167,6 +167,9 @@ fn summarise(stats: &Stats, folder: &OutputFolder) {
         stats.edges,
         stats.stability(),
     );
+    if let Some(obstacle) = stats.obstacle.as_ref().filter(|_| stats.restored < 50.0) {
+        summary += &format!("only {:.0}% of runs were restored in place ({obstacle})\n", stats.restored);
+    }
     for (title, shelf) in [
         ("corpus", Shelf::Queue),
         ("crashes", Shelf::Crashes),

@@ -81,6 +81,9 @@ pub struct Stats {
     pub cached_bytes: usize,
     pub tracer: &'static str,
     pub reset: &'static str,
+    /// The percentage of this session's runs that were restored in place, and the commonest reason against it.
+    pub restored: f64,
+    pub obstacle: Option<String>,
 }
 
 impl Stats {
@@ -152,6 +155,8 @@ impl Stats {
             ("command_line", &command_line),
             ("tracer", &self.tracer),
             ("reset", &self.reset),
+            ("restored_in_place", &format!("{:.2}%", self.restored)),
+            ("restore_obstacle", &self.obstacle.as_deref().unwrap_or("none")),
             ("observer", &"none"),
             ("saved_unconfirmed", &self.unconfirmed),
         ];

@@ -5,6 +5,7 @@ use linux_raw_sys::general::*;
 use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD, TCGETS, TCGETS2, TIOCGPGRP, TIOCGWINSZ};
 use ptfuzz_abi::layout::CONTROL_FD;
 use ptfuzz_abi::mailbox::Event;
+use ptfuzz_abi::obstacle::Obstacle;
 
 use super::descriptors::{FIRST_HIDDEN, is_hidden};
 use super::each_vector;
@@ -68,7 +69,7 @@ impl Agent {
         match file_type(fd) {
             Some(S_IFREG | S_IFDIR) => self.announce_change(fd, &[]),
             Some(S_IFCHR) | None => {}
-            Some(_) => drop(fuzzer::ask(Event::Tainted)),
+            Some(_) => drop(fuzzer::ask(Event::Tainted(Obstacle::SharedObject(Call::current().name())))),
         }
     }
 

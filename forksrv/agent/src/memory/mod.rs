@@ -5,7 +5,14 @@ mod regions;
 mod tracker;
 
 pub use calls::{Break, madvise, mremap, munmap};
+use ptfuzz_abi::obstacle::Obstacle;
 use tracker::tracker;
+
+use crate::calls::Call;
+use crate::machine::fixed::Global;
+
+/// What to tell the fuzzer if this worker turns out not to restore itself.
+static OBSTACLE: Global<Obstacle> = Global::new(Obstacle::Declined);
 
 /// Lists the mappings that runs start with. `code_cache` is not one of the target's.
 pub fn take_snapshot(code_cache: u64) {
@@ -19,6 +26,7 @@ pub fn restore_shared() {
 
 /// Prepares a new worker to restore itself.
 pub fn start_tracking() {
+    *OBSTACLE.get() = Obstacle::Memory;
     tracker().start();
 }
 
@@ -27,9 +35,17 @@ pub fn is_tracking() -> bool {
     tracker().is_active()
 }
 
-/// Gives up on restoring this process.
+/// Gives up on restoring this process, because of the system call under way.
 pub fn stop_tracking() {
+    if is_tracking() {
+        *OBSTACLE.get() = Obstacle::Call(Call::current().name());
+    }
     tracker().stop();
+}
+
+/// Why this process has not restored itself.
+pub fn obstacle() -> Obstacle {
+    *OBSTACLE.get()
 }
 
 /// Deals with a write fault if it comes from the tracking, and tells whether it did.

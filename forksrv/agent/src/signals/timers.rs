@@ -39,7 +39,9 @@ pub struct Timers {
 
 impl Timers {
     pub fn new() -> Self {
-        let timers = core::array::from_fn(|index| (index < FIRST_POSIX).then(|| Timer { signal: SIGALRM, ..Timer::default() }));
+        let timers = core::array::from_fn(|index| {
+            (index < FIRST_POSIX).then(|| Timer { signal: SIGALRM, ..Timer::default() })
+        });
         Self { timers, in_use: false }
     }
 
@@ -107,11 +109,13 @@ impl Agent {
     /// Raises the signals of the timers whose time has come.
     pub fn fire_timers(&mut self) {
         while self.process.timers.in_use
-            && let Some((_, index)) = self.process.timers.next().filter(|&(deadline, _)| deadline <= self.now())
+            && let Some((_, index)) =
+                self.process.timers.next().filter(|&(deadline, _)| deadline <= self.now())
             && let Ok(&mut Timer { interval, signal, value, thread, .. }) = self.timer(index)
         {
             let _ = self.set_timer(index, interval, interval);
-            let (code, id) = if index == REAL { (SI_KERNEL as i32, 0) } else { (SI_TIMER, index - FIRST_POSIX) };
+            let (code, id) =
+                if index == REAL { (SI_KERNEL as i32, 0) } else { (SI_TIMER, index - FIRST_POSIX) };
             let thread = self.threads.all().iter().position(|candidate| candidate.id == thread);
             if signal != 0 {
                 self.raise(Info { signal, errno: 0, code, details: [id as u64, value] }, thread);
@@ -166,7 +170,9 @@ impl Agent {
     }
 
     pub fn timer_create(&mut self, clock: i32, event: u64, id_at: u64) -> Reply {
-        let Some(index) = self.process.timers.timers.iter().position(Option::is_none) else { return error(EAGAIN) };
+        let Some(index) = self.process.timers.timers.iter().position(Option::is_none) else {
+            return error(EAGAIN);
+        };
         let id = (index - FIRST_POSIX) as u32;
         let usual = [id, 0, SIGALRM, SIGEV_SIGNAL, 0];
         let [low, high, signal, notify, thread] = user::read_optional::<[u32; 5]>(event)?.unwrap_or(usual);
