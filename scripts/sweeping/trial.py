@@ -62,6 +62,7 @@ class Trial:
             note(str(error))
             return Result(0, {}, "the campaign failed")
         result = Result(campaign.rate, campaign.stats, self.compare(track, command, campaign.queue))
+        note(f"{program.name}: {result.corpus}, {result.restored_share}% restored in place")
         if result.passed:
             record.write_text(json.dumps(asdict(result)))
         return result
