@@ -18,6 +18,6 @@ pub use executor::{Executor, Restores};
 pub use journal::Journal;
 pub use native::{Conditions, Confirmation, FaultPlace, Native, NativeRun};
 pub use outcome::{Hit, Outcome};
-pub use printable::printable_tail;
+pub use printable::{printable, printable_path, printable_tail};
 pub use program::{Program, Unfit};
 pub use sandbox::{Instance, Launch, ProcessMemory, Sandbox, SandboxKind};

@@ -16,11 +16,12 @@ pub fn printable_tail(output: &[u8]) -> String {
 }
 
 /// A path on one line, escaped in the same way.
-pub(crate) fn printable_path(path: impl AsRef<Path>) -> String {
+pub fn printable_path(path: impl AsRef<Path>) -> String {
     printable(path.as_ref().as_os_str().as_bytes())
 }
 
-fn printable(line: &[u8]) -> String {
+/// Any bytes on one line, escaped in the same way.
+pub fn printable(line: &[u8]) -> String {
     let mut text = String::new();
     for chunk in line.utf8_chunks() {
         for character in chunk.valid().chars() {

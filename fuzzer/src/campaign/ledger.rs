@@ -21,7 +21,8 @@ pub fn estimate(hits: &[Hit], len: usize) -> Cost {
 pub struct Ledger {
     pub total: Cost,
     pub trimming: Cost,
-    pub timeouts: Cost,
+    /// Mutants that timed out, or ran far longer than their parents.
+    pub slow_mutants: Cost,
     pub crash_checks: Cost,
     pub hang_checks: Cost,
 }
@@ -31,8 +32,8 @@ impl Ledger {
         self.trimming <= self.total / 16 + 10 * MILLISECOND
     }
 
-    pub fn timeouts_are_a_burden(&self) -> bool {
-        self.timeouts > self.total / 8
+    pub fn slow_mutants_are_a_burden(&self) -> bool {
+        self.slow_mutants > self.total / 8
     }
 
     /// For a crash that looks like one already tried. A new one is always checked.

@@ -165,9 +165,6 @@ impl<'a, R: Runner> Campaign<'a, R> {
         };
         self.history.runs += 1;
         self.ledger.total += cost;
-        if outcome == Outcome::TimedOut {
-            self.ledger.timeouts += cost;
-        }
         if self.reporter.is_due(self.now) {
             self.report()?;
         }

@@ -16,7 +16,7 @@ const BATCH: usize = 32;
 const SPLICE_ODDS: usize = 4;
 /// Each find renews the turn's budget, up to this many times.
 const MAX_RENEWALS: usize = 8;
-/// While timeouts are a burden, a mutant gets this many times its parent's time, but at least the floor.
+/// While slow mutants are a burden, a mutant gets this many times its parent's time, but at least the floor.
 const SHORT_LIMIT_FACTOR: u64 = 20;
 const SHORT_LIMIT_FLOOR: Duration = Duration::from_millis(1);
 
@@ -41,11 +41,8 @@ impl<R: Runner> Campaign<'_, R> {
         }
         let entry = &self.corpus.entries()[turn.index];
         let (id, depth) = (entry.id, entry.depth + 1);
-        let limit = if self.ledger.timeouts_are_a_burden() && !self.settings.repeatable {
-            Duration::from_nanos(entry.cost * SHORT_LIMIT_FACTOR).max(SHORT_LIMIT_FLOOR).min(self.time_limit)
-        } else {
-            self.time_limit
-        };
+        let short_limit =
+            Duration::from_nanos(entry.cost * SHORT_LIMIT_FACTOR).max(SHORT_LIMIT_FLOOR).min(self.time_limit);
         self.reporter.current_id = id;
         self.length_limit.update(self.history.runs, self.runs_at_last_find);
 
@@ -73,7 +70,11 @@ impl<R: Runner> Campaign<'_, R> {
                 } else {
                     Origin::Havoc { parent: id, edits }
                 };
-                let run = self.execute(mutant, limit)?;
+                let is_impatient = self.ledger.slow_mutants_are_a_burden() && !self.settings.repeatable;
+                let run = self.execute(mutant, if is_impatient { short_limit } else { self.time_limit })?;
+                if u128::from(run.time) >= short_limit.as_nanos() {
+                    self.ledger.slow_mutants += run.cost;
+                }
                 spent += run.cost;
                 if self.judge(mutant, run, origin, depth)? && renewals < MAX_RENEWALS {
                     (spent, renewals) = (0, renewals + 1);

@@ -107,10 +107,11 @@ impl Schedule {
     }
 }
 
-/// AFL's energy as a length of time. Its factor for speed is implied: a fast entry fits in more runs.
+/// AFL's energy as a length of time. A fast entry fits in more runs, so only a very slow one is marked down.
 fn allowance(corpus: &Corpus, index: usize) -> Cost {
     let entry = &corpus.entries()[index];
     let reach = ((entry.edges as f64 + 1.0) / (corpus.mean_edges() + 1.0)).clamp(0.25, 3.0);
+    let pace = (4.0 * corpus.typical_cost() / entry.cost as f64).clamp(0.25, 1.0);
     let descent = match entry.depth {
         0..=3 => 1.0,
         4..=7 => 2.0,
@@ -118,7 +119,7 @@ fn allowance(corpus: &Corpus, index: usize) -> Cost {
         14..=25 => 4.0,
         _ => 5.0,
     };
-    (RUNS_PER_TURN * corpus.typical_cost() * reach * descent) as Cost
+    (RUNS_PER_TURN * corpus.typical_cost() * reach * pace * descent) as Cost
 }
 
 #[cfg(test)]
