@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use libipt::enc_dec_builder::{AddrFilter, AddrFilterType, AddrFilters, Cpu, PtEncoderDecoder};
 use libipt::error::{PtError, PtErrorCode};
-use libipt::event::EventType;
+use libipt::event::{Event, EventType};
 use libipt::insn::{Class, Insn, InsnDecoder};
 
 use crate::code::read_fully;
@@ -42,18 +42,11 @@ impl Decoded {
 /// Decodes a whole trace, with or without return compression. `filter` is as for [`Decoder::new`](crate::Decoder::new).
 pub fn decode(trace: &[u8], filter: &[Range<u64>], code: &mut impl Code) -> Decoded {
     let mut run = Run { filter, counts: HashMap::new(), decoded: Decoded::default() };
-    let starts = match overflow_offsets(trace) {
-        Ok(offsets) => offsets,
-        Err(offset) => {
-            run.decoded.record(offset as u64, "its Rust bindings cannot read event tracing packets");
-            return run.decoded;
-        }
-    };
     // libipt does not tell where a branch went if an overflow comes next, but does at the end of a trace.
     // So each overflow starts a trace of its own, behind an empty PSB+.
     let mut prefix = Vec::new();
     let mut start = 0;
-    for end in starts.into_iter().chain([trace.len()]) {
+    for end in overflow_offsets(trace).into_iter().chain([trace.len()]) {
         let mut part = [&prefix, &trace[start..end]].concat();
         let base = (start as u64).wrapping_sub(prefix.len() as u64);
         if let Err(error) = run.decode_part(&mut part, base, code) {
@@ -68,23 +61,20 @@ pub fn decode(trace: &[u8], filter: &[Range<u64>], code: &mut impl Code) -> Deco
     run.decoded
 }
 
-/// Where the OVF packets are, or else where the first packet is that would make the bindings panic.
-fn overflow_offsets(trace: &[u8]) -> Result<Vec<usize>, usize> {
+fn overflow_offsets(trace: &[u8]) -> Vec<usize> {
     let mut offsets = Vec::new();
     let mut parser = Parser::default();
     let mut at = 0;
     while let Some(skipped) = packet::find_psb(&trace[at..]) {
         at += skipped;
         while let Ok(Some((packet, len))) = parser.parse(&trace[at..]) {
-            match packet {
-                Packet::Ovf => offsets.push(at),
-                Packet::Cfe { .. } | Packet::Evd => return Err(at),
-                _ => {}
+            if packet == Packet::Ovf {
+                offsets.push(at);
             }
             at += len;
         }
     }
-    Ok(offsets)
+    offsets
 }
 
 struct Run<'a> {
@@ -145,11 +135,11 @@ impl Run<'_> {
             while event_pending {
                 let (event, status) = decoder.event()?;
                 (event_pending, since_packet) = (status.event_pending(), 0);
-                match event.event_type() {
-                    EventType::AsnycDisabled(event) => self.count(branch.take(), event.at(), is_code),
-                    EventType::AsyncBranch(event) => self.count(branch.take(), event.from(), is_code),
-                    EventType::Disabled(_) => branch = None,
-                    EventType::Overflow(_) => self.decoded.overflows += 1,
+                match known_type(event) {
+                    Some(EventType::AsnycDisabled(event)) => self.count(branch.take(), event.at(), is_code),
+                    Some(EventType::AsyncBranch(event)) => self.count(branch.take(), event.from(), is_code),
+                    Some(EventType::Disabled(_)) => branch = None,
+                    Some(EventType::Overflow(_)) => self.decoded.overflows += 1,
                     _ => {}
                 }
             }
@@ -174,6 +164,14 @@ impl Run<'_> {
             *self.counts.entry((from, to)).or_default() += 1;
         }
     }
+}
+
+/// The bindings panic on the events that libipt gained in 2.1, none of which moves execution.
+fn known_type(event: Event) -> Option<EventType> {
+    const PTEV_MNT: u32 = 19;
+    // SAFETY: `Event` is a transparent wrapper of the C struct `pt_event`, whose first member is its type, an enum.
+    let number = unsafe { std::ptr::from_ref(&event).cast::<u32>().read() };
+    (number <= PTEV_MNT).then(|| event.event_type())
 }
 
 fn makes_edge(instruction: Insn) -> bool {

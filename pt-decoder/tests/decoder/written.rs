@@ -1,7 +1,7 @@
 //! Traces written out byte by byte, for what neither the recordings nor the encoder hold.
 
 use pt_decoder::packet::PSB;
-use pt_decoder::{Decoder, Error, ErrorKind, Image, Summary};
+use pt_decoder::{Decoder, Error, ErrorKind, Image, Summary, reference};
 
 /// ```text
 /// 1000 nop    1001 jz 1000    1003 jmp rax    1005 ret    1006 syscall
@@ -98,6 +98,15 @@ fn packets_without_control_flow_are_skipped() {
         let (edges, summary) = decode(&format!("psb psbend pge:1000 T {bytes} N pgd"));
         assert_eq!((&*edges, summary), ("1001 1000 1, 1001 1003 1", Summary::default()), "{name}");
     }
+}
+
+#[test]
+fn the_reference_skips_event_tracing_and_gives_up_on_endless_loops() {
+    let decode =
+        |script| reference::decode(&assemble(&format!("psb 9901 psbend {script}")), &[], &mut image());
+    let interrupted = decode("pge:1000 T 02130106 fup:1000 pgd");
+    assert_eq!((interrupted.edges.len(), interrupted.first_error), (1, None));
+    assert_eq!(decode("pge:1008 T").errors, 1);
 }
 
 #[test]
