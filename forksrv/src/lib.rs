@@ -20,4 +20,5 @@ pub use native::{Conditions, Confirmation, FaultPlace, Native, NativeRun};
 pub use outcome::{Hit, Outcome};
 pub use printable::{printable, printable_path, printable_tail};
 pub use program::{Program, Unfit};
+pub use ptfuzz_abi::buckets::BUCKETS;
 pub use sandbox::{Instance, Launch, ProcessMemory, Sandbox, SandboxKind};

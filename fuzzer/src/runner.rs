@@ -9,7 +9,13 @@ use forksrv::{Config, Executor, Hit, Native, NativeRun, Outcome, Reset, Tracer};
 pub trait Runner {
     fn run(&mut self, input: &[u8], limit: Duration) -> Result<Outcome>;
 
-    /// The coverage of the last [`Self::run`], in no fixed order.
+    /// Runs one or more of `inputs`, and returns how many and the outcome of the last. The others have exited
+    /// with no bucket that the last run of an earlier batch did not exit with.
+    fn run_batch(&mut self, inputs: &[Vec<u8>], limit: Duration) -> Result<(usize, Outcome)> {
+        Ok((1, self.run(&inputs[0], limit)?))
+    }
+
+    /// The coverage of the last run, in no fixed order.
     fn hits(&self) -> &[Hit];
 
     /// Runs the untouched binary in a new process.
@@ -60,6 +66,10 @@ impl LiveRunner {
 impl Runner for LiveRunner {
     fn run(&mut self, input: &[u8], limit: Duration) -> Result<Outcome> {
         Ok(self.executor.run(input, limit)?)
+    }
+
+    fn run_batch(&mut self, inputs: &[Vec<u8>], limit: Duration) -> Result<(usize, Outcome)> {
+        Ok(self.executor.run_batch(inputs, limit)?)
     }
 
     fn hits(&self) -> &[Hit] {

@@ -53,9 +53,11 @@ pub const MAILBOX: Area = IMAGE.then(4 * PAGE);
 pub const PAYLOAD: Area = MAILBOX.then(PROBE_LOG.len);
 /// Shared: a 32-bit counter for each probe.
 pub const COUNTERS: Area = PAYLOAD.then(16 << 20);
+/// Shared, read-only: for each counter, the hit-count buckets that are no news.
+pub const SEEN: Area = COUNTERS.then(COUNTERS.len / 4);
 /// Shared, read-only: the tables behind returns and indirect branches.
-pub const LOOKUP: Area = COUNTERS.then(1 << 20);
-/// Shared, read-only: the current input.
+pub const LOOKUP: Area = SEEN.then(1 << 20);
+/// Shared, read-only: the inputs of the current batch, one after another.
 pub const INPUT: Area = LOOKUP.then(64 << 20);
 /// Private: the snapshot's copy of each page that runs write to.
 pub const PRISTINE: Area = INPUT.then(256 << 20);

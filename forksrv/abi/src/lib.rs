@@ -1,6 +1,7 @@
 //! What the fuzzer, the in-target agent and translated code agree on.
 #![no_std]
 
+pub mod buckets;
 pub mod context;
 pub mod identity;
 pub mod layout;

@@ -19,6 +19,9 @@ pub const STOP_RUN: u32 = 1;
 /// [`Mailbox::stop`]: the worker does not answer, so kill it.
 pub const STOP_WORKER: u32 = 2;
 
+/// The most inputs that one [`Order`] is for.
+pub const MAX_BATCH: usize = 256;
+
 /// The answer to [`Event::Locate`] between two original instructions.
 pub const NOWHERE: u64 = u64::MAX;
 
@@ -44,6 +47,12 @@ pub struct Mailbox {
     pub event: [AtomicU64; 5],
     /// Its answer.
     pub answer: [AtomicU64; 2],
+    /// Where each input of the batch ends.
+    pub input_ends: [AtomicU32; MAX_BATCH],
+    /// How many of them to run. The fuzzer lowers it when it needs to act after the current one.
+    pub batch_len: AtomicU32,
+    /// Which of them is running.
+    pub position: AtomicU32,
     /// Fixed before the agent starts, which copies them.
     pub settings: Settings,
 }
@@ -66,12 +75,13 @@ pub struct Settings {
     pub input_path: [u8; 4096],
 }
 
-/// The answer to [`Event::Ready`] and [`Event::Done`]: run the input that is in its area.
+/// The answer to [`Event::Ready`] and [`Event::Done`]: run the batch, until a run does anything but exit
+/// and leave counters that are no news.
 #[derive(Clone, Copy)]
 pub struct Order {
-    /// The input's length.
-    pub input_len: usize,
-    /// Whether the input file already holds it too.
+    /// How many counters are in use.
+    pub counters: usize,
+    /// Whether the input file already holds the first input.
     pub input_on_disk: bool,
     /// Whether a new worker should prepare to restore itself.
     pub restore_in_place: bool,
@@ -80,12 +90,12 @@ pub struct Order {
 impl Order {
     /// As an answer.
     pub fn encode(self) -> [u64; 2] {
-        [self.input_len as u64, u64::from(self.input_on_disk) | u64::from(self.restore_in_place) << 1]
+        [self.counters as u64, u64::from(self.input_on_disk) | u64::from(self.restore_in_place) << 1]
     }
 
     /// From an answer.
-    pub fn decode([len, flags]: [u64; 2]) -> Self {
-        Self { input_len: len as usize, input_on_disk: flags & 1 != 0, restore_in_place: flags & 2 != 0 }
+    pub fn decode([counters, flags]: [u64; 2]) -> Self {
+        Self { counters: counters as usize, input_on_disk: flags & 1 != 0, restore_in_place: flags & 2 != 0 }
     }
 }
 
@@ -143,6 +153,7 @@ pub enum Event {
     /// Answer: the original address of this translated instruction, or [`NOWHERE`], and the spilled registers.
     Locate { address: u64 },
     /// Memory has become executable. `file` identifies what is mapped from `offset`; zero is none.
+    /// Answer: whether it replaces other code.
     CodeMapped { start: u64, len: u64, file: u64, offset: u64 },
     /// Write the input to its file.
     WantInputFile,

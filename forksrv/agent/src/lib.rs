@@ -13,6 +13,7 @@
 #[macro_use]
 mod machine;
 
+mod batch;
 mod calls;
 mod files;
 mod fuzzer;
@@ -67,4 +68,7 @@ struct Agent {
     translating: bool,
     /// Where in the cache the running thread stands, if it is not at an original instruction.
     in_cache: Option<u64>,
+    batch: batch::Batch,
+    /// Code mappings that the fuzzer knows, and need not hear of in each run.
+    announced: arrayvec::ArrayVec<ptfuzz_abi::mailbox::Event, 32>,
 }

@@ -6,6 +6,7 @@ use linux_raw_sys::general::{
     __NR_fork, __NR_kill, __NR_prctl, __NR_setpgid, __NR_wait4, __WALL, SIGKILL, WNOHANG,
 };
 use linux_raw_sys::prctl::PR_SET_CHILD_SUBREAPER;
+use ptfuzz_abi::buckets::Avx2;
 use ptfuzz_abi::mailbox::{End, Event, Order, is_crash};
 
 use crate::machine::fixed::mailbox;
@@ -16,6 +17,7 @@ use crate::{Agent, Process, Role, fail, files, fuzzer, memory, signals};
 /// The state that every run starts from, besides threads and memory.
 pub struct Snapshot {
     process: Process,
+    avx2: Option<Avx2>,
     pub inherited: files::Inherited,
 }
 
@@ -32,7 +34,7 @@ impl Agent {
         self.threads.take_snapshot();
         memory::take_snapshot(self.settings.code_cache);
         let inherited = files::Inherited::capture(&self.process.descriptors);
-        self.snapshot = Some(Snapshot { process: self.process.clone(), inherited });
+        self.snapshot = Some(Snapshot { process: self.process.clone(), avx2: Avx2::detect(), inherited });
         self.translating = self.settings.code_cache != 0;
 
         let last_worker = self.serve();
@@ -41,9 +43,10 @@ impl Agent {
         intercept_system_calls();
         let order = Order::decode(fuzzer::ask(Event::Ready { last_worker }));
         if order.restore_in_place {
-            memory::start_tracking();
+            memory::start_tracking(self.snapshot.as_ref().and_then(|snapshot| snapshot.avx2));
         }
-        self.begin_run(order);
+        self.batch.accept(order);
+        self.begin_run();
         Err(Stop::Replaced)
     }
 
@@ -79,10 +82,10 @@ impl Agent {
         }
     }
 
-    fn begin_run(&mut self, order: Order) {
+    fn begin_run(&mut self) {
         let snapshot = self.snapshot.as_ref().expect("runs begin at a snapshot");
         self.process.clone_from(&snapshot.process);
-        self.process.input.begin_run(order);
+        self.process.input.begin_run(self.batch.input(), self.batch.input_on_disk);
         self.threads.restore();
         self.in_cache = None;
         signals::discard_incoming();
@@ -104,12 +107,19 @@ impl Agent {
                 .is_some_and(|snapshot| snapshot.inherited.restore(&self.process.descriptors))
             && memory::restore();
         let used_input_file = self.process.input.is_real();
-        let answer =
-            fuzzer::ask(Event::Done { end, obstacle: (!restored).then(memory::obstacle), used_input_file });
-        if !restored {
-            kernel::exit(0);
+        let avx2 = self.snapshot.as_ref().and_then(|snapshot| snapshot.avx2);
+        if !(restored && matches!(end, End::Exited(_)) && self.batch.advance(avx2)) {
+            let answer = fuzzer::ask(Event::Done {
+                end,
+                obstacle: (!restored).then(memory::obstacle),
+                used_input_file,
+            });
+            if !restored {
+                kernel::exit(0);
+            }
+            self.batch.accept(Order::decode(answer));
         }
-        self.begin_run(Order::decode(answer));
+        self.begin_run();
     }
 }
 

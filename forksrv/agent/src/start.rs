@@ -9,10 +9,12 @@ use linux_raw_sys::prctl::{PR_GET_NAME, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DIS
 use ptfuzz_abi::context::reg::RSP;
 use ptfuzz_abi::layout::{
     Area, BASE, CODE_CACHE, CONTROL_FD, COUNTERS, INPUT, LOOKUP, MAILBOX, PAGE, PAYLOAD, PRISTINE, PROBE_LOG,
+    SEEN,
 };
 use ptfuzz_abi::mailbox::Settings;
 use ptfuzz_abi::steady::Steady;
 
+use crate::batch::Batch;
 use crate::machine::cpu::Fpu;
 use crate::machine::entry::{self, Leave};
 use crate::machine::fixed::{Global, context, mailbox};
@@ -62,6 +64,8 @@ pub extern "C" fn on_start(entry_point: u64, stack: u64) -> Leave {
         snapshot: None,
         translating: false,
         in_cache: None,
+        batch: Batch::default(),
+        announced: Default::default(),
     });
 
     let context = context();
@@ -121,7 +125,9 @@ fn map_areas(code_cache: u64) -> Reply {
     let code = entry::code();
     syscall!(__NR_mprotect, code.start, code.end - code.start, PROT_READ | PROT_EXEC)?;
     syscall!(__NR_mprotect, BASE + u64::from(PROBE_LOG.end()), PAGE, PROT_NONE)?;
-    for (area, protection) in [(PAYLOAD, PROT_WRITE), (COUNTERS, PROT_WRITE), (LOOKUP, 0), (INPUT, 0)] {
+    for (area, protection) in
+        [(PAYLOAD, PROT_WRITE), (COUNTERS, PROT_WRITE), (SEEN, 0), (LOOKUP, 0), (INPUT, 0)]
+    {
         map_shared(area, area.address(), PROT_READ | protection)?;
     }
     if code_cache != 0 {

@@ -21,7 +21,7 @@ pub struct Bitmap {
     waiting: Vec<(Edge, usize)>,
     taken: HashSet<u32>,
     /// Whether two numbers share an edge, as when a library has been loaded at two addresses.
-    aliased: bool,
+    pub aliased: bool,
     pub hits: Vec<Hit>,
 }
 

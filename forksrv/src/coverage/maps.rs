@@ -41,8 +41,11 @@ fn parse(text: &[u8]) -> Vec<Mapping> {
     mappings
 }
 
+/// Range, permissions, offset and name.
+type Fields<'a> = (Range<u64>, &'a [u8], u64, &'a [u8]);
+
 /// Splits `start-end permissions offset device inode name`.
-fn fields(line: &[u8]) -> Option<(Range<u64>, &[u8], u64, &[u8])> {
+fn fields(line: &[u8]) -> Option<Fields<'_>> {
     let hex = |digits: &[u8]| u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut bounds = fields.next()?.split(|&byte| byte == b'-');

@@ -6,6 +6,7 @@ mod counters;
 mod decoding;
 mod emulation;
 mod maps;
+mod seen;
 mod soft;
 
 use collafl_tables::SlotMap;
@@ -130,18 +131,19 @@ impl Coverage {
                     translator.invalidate(range);
                 }
                 self.decoding.iter_mut().for_each(|decoding| decoding.note_mapped(replaced.clone()));
+                return Ok([replaced.is_some().into(), 0]);
             }
             _ => {}
         }
         Ok([0; 2])
     }
 
-    /// Makes the hits of the run that has just ended.
-    pub fn finish(&mut self, may_repeat: bool) -> Result<Verdict, Error> {
+    /// Makes the hits of the run that has just ended, the last of `runs`.
+    pub fn finish(&mut self, may_repeat: bool, runs: usize) -> Result<Verdict, Error> {
         let Self { code, bitmap, translator, counting, decoding, .. } = self;
         code.set_asking(None);
         if let (Some(counting), Some(translator)) = (counting, &mut *translator) {
-            counting.finish(translator, code, bitmap);
+            counting.finish(translator, code, bitmap, runs);
         }
         let Some(decoding) = decoding else { return Ok(Verdict::Final) };
         let outgrown = decoding.has_outgrown_filters(code);
@@ -156,6 +158,16 @@ impl Coverage {
             translator.lay_out(code);
         }
         Ok(if outgrown && may_repeat { Verdict::Repeat } else { verdict })
+    }
+
+    /// How many counters the agent must look at to judge a run.
+    pub fn counters_in_use(&self) -> usize {
+        self.counting.as_ref().map_or(0, |_| self.bitmap.slots.len())
+    }
+
+    /// Makes the last run's buckets no reason to end a batch.
+    pub fn mark_seen(&mut self) {
+        self.counting.iter_mut().for_each(|counting| counting.seen.mark(&self.bitmap));
     }
 
     pub fn hits(&self) -> &[Hit] {

@@ -3,18 +3,19 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use ptfuzz_abi::layout::{CODE_CACHE, COUNTERS, LOOKUP};
+use ptfuzz_abi::layout::{CODE_CACHE, COUNTERS, LOOKUP, SEEN};
 use soft_tracer::{ProbeKind, Recording, Translator};
 
 use super::Attachment;
 use super::bitmap::Bitmap;
 use super::code::TargetCode;
 use super::counters::Counters;
+use super::seen::Seen;
 
-/// One run in so many tells the translator which paths are hot.
-const SAMPLE_EVERY: u32 = 16;
+/// At most one run in so many tells the translator which paths are hot.
+const SAMPLE_EVERY: usize = 16;
 /// A layout needs this many runs to go by.
-const RUNS_BEFORE_LAYOUT: u32 = 256;
+const RUNS_BEFORE_LAYOUT: usize = 512;
 /// Layouts may take one part in so many of the time.
 const LAYOUT_SHARE: u32 = 50;
 
@@ -30,7 +31,8 @@ pub fn translator(target: &Attachment, recording: Recording) -> io::Result<Trans
 /// Coverage from the counters in translated code.
 pub struct Counting {
     counters: Counters,
-    runs_since_layout: u32,
+    pub seen: Seen,
+    runs_since_layout: usize,
     last_layout: Instant,
     layout_pause: Duration,
 }
@@ -38,7 +40,13 @@ pub struct Counting {
 impl Counting {
     pub fn new(target: &Attachment) -> io::Result<Self> {
         let counters = Counters(target.shared.map(COUNTERS)?);
-        Ok(Self { counters, runs_since_layout: 0, last_layout: Instant::now(), layout_pause: Duration::ZERO })
+        Ok(Self {
+            counters,
+            seen: Seen::new(target.shared.map(SEEN)?),
+            runs_since_layout: 0,
+            last_layout: Instant::now(),
+            layout_pause: Duration::ZERO,
+        })
     }
 
     /// Identifies new probes, while their code is still the one that is mapped.
@@ -48,9 +56,16 @@ impl Counting {
         }
     }
 
-    pub fn finish(&mut self, translator: &mut Translator, code: &mut TargetCode, bitmap: &mut Bitmap) {
-        self.runs_since_layout = self.runs_since_layout.wrapping_add(1);
-        let sampled = self.runs_since_layout.is_multiple_of(SAMPLE_EVERY);
+    /// Takes the counters of the last of `runs`.
+    pub fn finish(
+        &mut self,
+        translator: &mut Translator,
+        code: &mut TargetCode,
+        bitmap: &mut Bitmap,
+        runs: usize,
+    ) {
+        self.runs_since_layout += runs;
+        let sampled = self.runs_since_layout % SAMPLE_EVERY < runs;
         if sampled {
             translator.sample(self.counters.first(bitmap.slots.len()));
         }
@@ -70,6 +85,8 @@ impl Counting {
             bitmap.assign_slots(&mut code.slots);
             self.layout_pause = self.last_layout.elapsed() * LAYOUT_SHARE;
             self.runs_since_layout = 0;
+            self.seen.withdraw();
         }
+        self.seen.publish(bitmap);
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use collafl_tables::SlotMap;
 use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::unistd::Pid;
-use ptfuzz_abi::mailbox::End;
+use ptfuzz_abi::mailbox::{End, MAX_BATCH};
 use ptfuzz_abi::obstacle::Obstacle;
 
 pub use self::restores::Restores;
@@ -21,13 +21,18 @@ pub(crate) use self::shared::Shared;
 use crate::coverage::{Coverage, Verdict};
 use crate::printable::printable_path;
 use crate::pt::Support;
-use crate::{Config, Error, Hit, MAX_INPUT_LEN, Native, Outcome, Reset, Sandbox, Tracer, printable_tail};
+use crate::{
+    Config, Error, Hit, MAX_INPUT_LEN, Native, Outcome, Output, Reset, Sandbox, Tracer, printable_tail,
+};
 
 /// How long the target may take to get to its input.
 const START_LIMIT: Duration = Duration::from_secs(10);
 
 /// How often one input is run in the hope of a whole trace.
 const MAX_ATTEMPTS: u32 = 8;
+
+/// A batch stays small enough for the processor's cache.
+const BATCH_BYTES: usize = 256 << 10;
 
 /// A target held at its snapshot point. It stays on the thread that started it.
 pub struct Executor {
@@ -38,6 +43,8 @@ pub struct Executor {
     session: Session,
     coverage: Coverage,
     restores: Restores,
+    /// How many inputs to hand over at a time.
+    batch_len: usize,
     elapsed: Duration,
     output: [Vec<u8>; 2],
 }
@@ -66,6 +73,7 @@ impl Executor {
             session,
             coverage,
             restores: Restores::default(),
+            batch_len: MAX_BATCH,
             elapsed: Duration::ZERO,
             output: Default::default(),
         })
@@ -73,21 +81,54 @@ impl Executor {
 
     /// Runs one input. Time spent translating does not count against `limit`.
     pub fn run(&mut self, input: &[u8], limit: Duration) -> Result<Outcome, Error> {
-        if input.len() > MAX_INPUT_LEN {
-            return Err(Error::InputTooLong(input.len()));
+        self.run_until_traced(&[input], limit)
+    }
+
+    /// Runs one or more of `inputs`, which is not empty, in order. Returns how many, and the outcome of the last,
+    /// whose hits are kept. The others have exited, with no edge in a hit-count bucket that the last run of an
+    /// earlier batch has not shown by exiting; this spares a switch to the fuzzer and back for most runs.
+    pub fn run_batch(
+        &mut self,
+        inputs: &[impl AsRef<[u8]>],
+        limit: Duration,
+    ) -> Result<(usize, Outcome), Error> {
+        let may_batch = self.tracer.0 == Tracer::Soft && self.config.output == Output::Discard;
+        let mut batch = [&[][..]; MAX_BATCH];
+        let (mut len, mut bytes) = (0, 0);
+        for input in inputs.iter().take(if may_batch { self.batch_len } else { 1 }).map(AsRef::as_ref) {
+            bytes += input.len();
+            if len > 0 && bytes > BATCH_BYTES {
+                break;
+            }
+            batch[len] = input;
+            len += 1;
+        }
+        let outcome = self.run_until_traced(&batch[..len], limit)?;
+        if matches!(outcome, Outcome::Exited(_)) {
+            self.coverage.mark_seen();
+        }
+        let done = self.session.position + 1;
+        // Copying many inputs is wasted while batches end early.
+        self.batch_len = MAX_BATCH.min((2 * done).max(self.batch_len - self.batch_len / 8));
+        Ok((done, outcome))
+    }
+
+    fn run_until_traced(&mut self, inputs: &[&[u8]], limit: Duration) -> Result<Outcome, Error> {
+        if inputs[0].len() > MAX_INPUT_LEN {
+            return Err(Error::InputTooLong(inputs[0].len()));
         }
         let mut attempt = 0;
         loop {
-            let outcome = self.run_once(input, limit, attempt)?;
+            let outcome = self.run_once(inputs, limit, attempt)?;
             attempt += 1;
             let may_repeat = attempt < MAX_ATTEMPTS && outcome != Outcome::TimedOut;
-            if self.coverage.finish(may_repeat)? == Verdict::Final {
+            if self.coverage.finish(may_repeat, self.session.position + 1)? == Verdict::Final {
                 return Ok(outcome);
             }
         }
     }
 
-    fn run_once(&mut self, input: &[u8], limit: Duration, attempt: u32) -> Result<Outcome, Error> {
+    fn run_once(&mut self, inputs: &[&[u8]], limit: Duration, attempt: u32) -> Result<Outcome, Error> {
         if self.session.taint.is_some() {
             self.session = start_session(&self.sandbox, &self.config, self.tracer.0, self.cpu)?;
             self.coverage.attach(self.session.attachment())?;
@@ -98,7 +139,7 @@ impl Executor {
             None => self.restores.is_worth_trying(),
         };
         let report =
-            self.session.run(&mut self.coverage, input, limit, restore_in_place).or_else(|lost| {
+            self.session.run(&mut self.coverage, inputs, limit, restore_in_place).or_else(|lost| {
                 tracing::debug!("starting the target again: {lost:?}");
                 self.session.taint = Some(Obstacle::ServerLost);
                 let outcome = match lost {
@@ -110,6 +151,7 @@ impl Executor {
                 };
                 Ok(Report { outcome, elapsed: limit, obstacle: None })
             })?;
+        (0..self.session.position).for_each(|_| self.restores.record(None));
         self.restores.record(self.session.taint.or(report.obstacle));
         self.elapsed = report.elapsed;
         if let Some(pipes) = &self.session.output {
@@ -123,7 +165,7 @@ impl Executor {
         self.coverage.hits()
     }
 
-    /// How long the target ran in the last run.
+    /// How long the target ran in the last [`Self::run`].
     pub fn elapsed(&self) -> Duration {
         self.elapsed
     }

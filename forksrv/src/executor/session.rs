@@ -18,8 +18,8 @@ use super::shared::Shared;
 use crate::coverage::{Attachment, Coverage};
 use crate::{Error, Instance, Launch, Outcome, Output, Sandbox};
 
-/// How often to look whether the target is still there.
-const PULSE: Duration = Duration::from_millis(50);
+/// How often to look whether the target is still there. It also bounds how long a batch goes on.
+const PULSE: Duration = Duration::from_millis(10);
 /// How often to repeat a request to stop, which is lost if it comes just before a call that waits.
 const NAG: Duration = Duration::from_millis(2);
 /// How long after the time limit the worker is killed, and how long after it the whole target.
@@ -69,7 +69,9 @@ pub struct Session {
     pub taint: Option<Obstacle>,
     /// Whether the last run needed the input on disk, and so the next one probably does.
     writes_input_ahead: bool,
-    /// The time that the target has had since the conversation began.
+    /// Which input of the batch is running, or was last.
+    pub position: usize,
+    /// The time that the target has had for it, as far as the fuzzer has seen.
     spent: Duration,
 }
 
@@ -107,6 +109,7 @@ impl Session {
             worker,
             taint: None,
             writes_input_ahead: false,
+            position: 0,
             spent: Duration::ZERO,
         };
         session.start_first_agent(worker).map_err(Error::setup("put the agent into the target"))?;
@@ -134,7 +137,7 @@ impl Session {
 
     /// Lets the target run up to its first touch of the input. Gives its end instead if it never gets there.
     pub fn await_snapshot_point(&mut self, limit: Duration) -> Result<Option<End>, Lost> {
-        Ok(match self.converse(None, &[], limit)? {
+        Ok(match self.converse(None, &[&[]], limit)? {
             Event::Done { end, .. } => Some(end),
             _ => {
                 self.output.iter_mut().for_each(OutputPipes::note_snapshot_point);
@@ -143,31 +146,31 @@ impl Session {
         })
     }
 
+    /// Runs `inputs` in turn until the fuzzer is needed. The report is on the one at [`Self::position`].
     pub fn run(
         &mut self,
         coverage: &mut Coverage,
-        input: &[u8],
+        mut inputs: &[&[u8]],
         limit: Duration,
         restore_in_place: bool,
     ) -> Result<Report, Lost> {
-        self.shared.set_input(input);
         let input_on_disk = self.writes_input_ahead;
         if input_on_disk {
-            self.write_input_file(input);
+            inputs = &inputs[..1];
+            self.write_input_file(inputs[0]);
         }
-        let mailbox = self.shared.mailbox();
-        mailbox.stop.store(0, Relaxed);
-        mailbox.child_crash.store(0, Relaxed);
+        self.shared.set_batch(inputs);
+        self.position = 0;
 
-        let order = Order { input_len: input.len(), input_on_disk, restore_in_place };
-        let event = self.converse_after(order.encode(), coverage, input, limit)?;
+        let order = Order { counters: coverage.counters_in_use(), input_on_disk, restore_in_place };
+        let event = self.converse_after(order.encode(), coverage, inputs, limit)?;
         let elapsed = self.spent;
         let (end, obstacle) = match event {
             Event::Done { end, obstacle, used_input_file } => {
                 self.writes_input_ahead = used_input_file;
                 if obstacle.is_some()
                     && !matches!(
-                        self.converse_after([0; 2], coverage, input, SERVER_GRACE)?,
+                        self.converse_after([0; 2], coverage, inputs, SERVER_GRACE)?,
                         Event::Ready { .. }
                     )
                 {
@@ -204,23 +207,23 @@ impl Session {
         &mut self,
         answer: [u64; 2],
         coverage: &mut Coverage,
-        input: &[u8],
+        inputs: &[&[u8]],
         limit: Duration,
     ) -> Result<Event, Lost> {
-        self.converse(Some((answer, coverage)), input, limit)
+        self.converse(Some((answer, coverage)), inputs, limit)
     }
 
     /// Gives the answer that is due, if any, and serves events until a run has ended or a worker is ready.
     fn converse(
         &mut self,
         due: Option<([u64; 2], &mut Coverage)>,
-        input: &[u8],
+        inputs: &[&[u8]],
         mut limit: Duration,
     ) -> Result<Event, Lost> {
         let (mut answer, mut coverage) = due.unzip();
         self.spent = Duration::ZERO;
         loop {
-            let event = self.next_event(answer, limit)?;
+            let event = self.next_event(answer, limit, inputs.len())?;
             if let Event::Done { .. } = event {
                 return Ok(event);
             }
@@ -236,7 +239,7 @@ impl Session {
                     return Err(Lost::Broken(crate::printable_tail(self.shared.payload(len))));
                 }
                 (Event::Tainted(why), _) => self.taint = Some(why),
-                (Event::WantInputFile, _) => self.write_input_file(input),
+                (Event::WantInputFile, _) => self.write_input_file(inputs[self.position]),
                 (Event::AboutToChange { directory, len }, _) => {
                     let path = self.shared.payload(len).to_vec();
                     self.instance.journal().note(sender, directory, &path);
@@ -267,7 +270,12 @@ impl Session {
     }
 
     /// Gives `answer` and waits. Asks the target to stop once it has had `limit`.
-    fn next_event(&mut self, answer: Option<[u64; 2]>, limit: Duration) -> Result<Event, Lost> {
+    fn next_event(
+        &mut self,
+        answer: Option<[u64; 2]>,
+        limit: Duration,
+        batch_len: usize,
+    ) -> Result<Event, Lost> {
         let mut since = Instant::now();
         answer.inspect(|&answer| self.shared.answer(answer));
         loop {
@@ -286,6 +294,10 @@ impl Session {
                 self.shared.await_event(overdue.map_or_else(|| PULSE.min(limit - self.spent), |_| NAG));
             let now = Instant::now();
             self.spent += now - std::mem::replace(&mut since, now);
+            let position = self.shared.close_batch().clamp(self.position, batch_len - 1);
+            if std::mem::replace(&mut self.position, position) != position {
+                self.spent = Duration::ZERO;
+            }
             if posted {
                 return self.shared.event().ok_or_else(|| Lost::Broken("it wrote over the agent".into()));
             }

@@ -59,8 +59,25 @@ impl Shared {
         unsafe { (&raw mut (*self.mailbox.as_mut_ptr().cast::<Mailbox>()).settings).write(settings) }
     }
 
-    pub fn set_input(&mut self, input: &[u8]) {
-        self.input[..input.len()].copy_from_slice(input);
+    /// `inputs` must fit their area and the mailbox.
+    pub fn set_batch(&mut self, inputs: &[&[u8]]) {
+        let mut end = 0;
+        for (index, input) in inputs.iter().enumerate() {
+            self.input[end..][..input.len()].copy_from_slice(input);
+            end += input.len();
+            self.mailbox().input_ends[index].store(end as u32, Relaxed);
+        }
+        let mailbox = self.mailbox();
+        mailbox.batch_len.store(inputs.len() as u32, Relaxed);
+        for word in [&mailbox.position, &mailbox.stop, &mailbox.child_crash] {
+            word.store(0, Relaxed);
+        }
+    }
+
+    /// Makes the input that is running the last of its batch, and tells which it is.
+    pub fn close_batch(&self) -> usize {
+        self.mailbox().batch_len.store(0, Relaxed);
+        self.mailbox().position.load(Relaxed) as usize
     }
 
     /// The bytes that go with the current event.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use forksrv::{Hit, Outcome};
 
-use super::{Campaign, Run};
+use super::{Campaign, Run, ledger};
 use crate::corpus::{Cost, Entry};
 use crate::coverage::Novelty;
 use crate::output::{Label, Origin, Shelf};
@@ -45,7 +45,9 @@ impl<R: Runner> Campaign<'_, R> {
         let started = self.now;
         let hits = self.sorted_hits();
         let new_edge = self.virgin.merge(&hits) == Novelty::Edge;
-        let (mut cost, mut time, mut variable) = (first.cost, first.time, false);
+        // In a repeatable campaign the cost of the first may be that of part of a batch.
+        let own_cost = self.settings.repeatable.then(|| ledger::estimate(&hits, input.len()));
+        let (mut cost, mut time, mut variable) = (own_cost.unwrap_or(first.cost), first.time, false);
         let mut repeats = 0;
         while repeats < if variable { REPEATS_IF_VARIABLE } else { REPEATS } && !self.is_interrupted() {
             repeats += 1;

@@ -108,7 +108,14 @@ impl Runner for Fake {
 
     fn facts(&self) -> Facts {
         let tracer = if self.is_blind { Tracer::None } else { Tracer::Soft };
-        Facts { tracer, reset: Reset::Snapshot, known_edges: 1000, peak_memory: 0 }
+        Facts {
+            tracer,
+            reset: Reset::Snapshot,
+            known_edges: 1000,
+            peak_memory: 0,
+            restored: 100.0,
+            obstacle: None,
+        }
     }
 }
 

@@ -1,8 +1,7 @@
 //! The fuzzing loop.
 //!
-//! After the [`dry_run`], entries take [`turn`]s. Each run goes through [`Campaign::execute`] and
-//! [`Campaign::judge`], which hands the rare interesting one to [`admission`] or [`findings`]. An ordinary run
-//! costs two clock readings and one pass over its hits.
+//! After the [`dry_run`], entries take [`turn`]s. Mutants go to the target in batches, and a run that
+//! may be interesting comes back to [`Campaign::judge`], which hands it to [`admission`] or [`findings`].
 
 mod admission;
 mod dry_run;
@@ -151,19 +150,44 @@ impl<'a, R: Runner> Campaign<'a, R> {
     /// Runs one input and books its cost.
     fn execute(&mut self, input: &[u8], limit: Duration) -> Result<Run> {
         let started = self.runner.clock();
-        let mut outcome = self.runner.run(input, limit)?;
+        let outcome = self.runner.run(input, limit)?;
+        let outcome = self.second_opinion(outcome, input, limit)?;
+        let estimate = self.settings.repeatable.then(|| ledger::estimate(self.runner.hits(), input.len()));
+        self.book_runs(started, 1, outcome, estimate)
+    }
+
+    /// Runs mutants up to one that may be worth keeping. Returns how many, and the last with the cost of all.
+    /// `usual` is their parent's cost, the only estimate that does not depend on where a batch happens to end.
+    fn execute_batch(&mut self, mutants: &[Vec<u8>], limit: Duration, usual: Cost) -> Result<(usize, Run)> {
+        let started = self.runner.clock();
+        let allowed = mutants.len().min((self.last_run - self.history.runs).try_into().unwrap_or(usize::MAX));
+        let (runs, outcome) = self.runner.run_batch(&mutants[..allowed], limit)?;
+        let outcome = self.second_opinion(outcome, &mutants[runs - 1], limit)?;
+        let estimate = self.settings.repeatable.then_some(runs as Cost * usual);
+        Ok((runs, self.book_runs(started, runs, outcome, estimate)?))
+    }
+
+    /// A busy machine must not change the course of a repeatable campaign.
+    fn second_opinion(&mut self, outcome: Outcome, input: &[u8], limit: Duration) -> Result<Outcome> {
         if outcome == Outcome::TimedOut && self.settings.repeatable {
-            // A busy machine must not change the course of the campaign.
-            outcome = self.runner.run(input, limit)?;
+            self.runner.run(input, limit)
+        } else {
+            Ok(outcome)
         }
+    }
+
+    fn book_runs(
+        &mut self,
+        started: u64,
+        runs: usize,
+        outcome: Outcome,
+        estimate: Option<Cost>,
+    ) -> Result<Run> {
         self.now = self.runner.clock();
         let time = self.now - started;
-        let cost = match (self.settings.repeatable, outcome) {
-            (false, _) => time.max(1),
-            (true, Outcome::TimedOut) => ledger::ESTIMATED_TIMEOUT,
-            (true, _) => ledger::estimate(self.runner.hits(), input.len()),
-        };
-        self.history.runs += 1;
+        let timeout = if outcome == Outcome::TimedOut { ledger::ESTIMATED_TIMEOUT } else { 0 };
+        let cost = estimate.map_or(time.max(1), |estimate| estimate + timeout);
+        self.history.runs += runs as u64;
         self.ledger.total += cost;
         if self.reporter.is_due(self.now) {
             self.report()?;

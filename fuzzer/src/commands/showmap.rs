@@ -1,6 +1,5 @@
 //! `ptfuzz showmap`: the coverage of given inputs, in the format of `afl-showmap`.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -13,6 +12,9 @@ use forksrv::{Executor, Hit, MAX_INPUT_LEN, Outcome, Output, Target};
 
 use crate::options::{TargetOptions, reset_name, tracer_name};
 use crate::{coverage, inputs, text};
+
+/// How many small inputs are read before they are run.
+const READ_AHEAD: usize = 128;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 if the target ended normally, whatever its own status; \
@@ -82,23 +84,34 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None if args.output == Path::new("-") => Box::new(io::stdout()),
         None => Box::new(File::create(&args.output).with_context(|| cannot_write(&args.output))?),
     };
-    let mut union = BTreeMap::new();
+    // By slot, the highest count so far.
+    let mut union = Vec::new();
     let mut totals = Totals::default();
-    for file in &files {
-        let input = match file {
-            Some(path) => inputs::read(path, MAX_INPUT_LEN)?,
-            None => read_stdin()?,
-        };
+    let limit = Duration::from_millis(args.time_limit.into());
+    // A union of buckets needs to see only the runs that add to it.
+    let batches = args.combine && args.quiet && !args.format.raw && !args.format.edges;
+    let is_small = |input: &Vec<u8>| input.len() < 1 << 16;
+    let (mut unread, mut waiting, mut done) = (files.iter(), Vec::new(), 0);
+    while done < files.len() {
+        while (waiting.is_empty()
+            || batches && waiting.len() < READ_AHEAD && waiting.last().is_some_and(is_small))
+            && let Some(file) = unread.next()
+        {
+            waiting.push(file.as_ref().map_or_else(read_stdin, |path| inputs::read(path, MAX_INPUT_LEN))?);
+        }
         let started = Instant::now();
-        let outcome = executor.run(&input, Duration::from_millis(args.time_limit.into()))?;
-        totals.add(outcome, started.elapsed(), executor.elapsed());
+        let (runs, outcome) = executor.run_batch(&waiting, limit)?;
+        totals.add(runs, outcome, started.elapsed());
+        waiting.drain(..runs);
+        done += runs;
+        let file = &files[done - 1];
         if !args.quiet {
             report(&executor, file.as_deref().filter(|_| args.inputs.is_some()), outcome)?;
         }
 
         if args.combine {
             for hit in executor.hits() {
-                let highest = union.entry(hit.slot).or_insert(0);
+                let highest = coverage::cell(&mut union, hit.slot, 0);
                 *highest = hit.count.max(*highest);
             }
         } else if let (Some(root), Some(file)) = (mirrored_root, file) {
@@ -112,7 +125,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
     }
     if args.combine {
-        let hits: Vec<Hit> = union.into_iter().map(|(slot, count)| Hit { slot, count }).collect();
+        let hits: Vec<Hit> =
+            (0..).zip(union).map(|(slot, count)| Hit { slot, count }).filter(|hit| hit.count != 0).collect();
         args.format.write(&mut sink, &hits, executor.slots()).with_context(|| cannot_write(&args.output))?;
     }
     if args.inputs.is_some() {
@@ -208,26 +222,24 @@ struct Totals {
     timeouts: usize,
     /// Includes translation and reset, but not start-up or reading and writing files.
     running: Duration,
-    in_target: Duration,
 }
 
 impl Totals {
-    fn add(&mut self, outcome: Outcome, running: Duration, in_target: Duration) {
-        self.inputs += 1;
+    /// `outcome` is that of the last of `runs`.
+    fn add(&mut self, runs: usize, outcome: Outcome, running: Duration) {
+        self.inputs += runs;
         self.crashes += usize::from(matches!(outcome, Outcome::Crashed(_)));
         self.timeouts += usize::from(outcome == Outcome::TimedOut);
         self.running += running;
-        self.in_target += in_target;
     }
 
     fn print(&self, executor: &Executor) -> io::Result<()> {
         writeln!(
             io::stderr(),
-            "ptfuzz: ran {} inputs in {:.6} s ({:.6} s in the target), {} crashed, {} timed out; \
+            "ptfuzz: ran {} inputs in {:.6} s, {} crashed, {} timed out; \
              tracer {}, reset {}",
             self.inputs,
             self.running.as_secs_f64(),
-            self.in_target.as_secs_f64(),
             self.crashes,
             self.timeouts,
             tracer_name(executor.tracer().0),

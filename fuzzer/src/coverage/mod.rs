@@ -6,19 +6,13 @@
 mod paths;
 mod virgin;
 
+use forksrv::BUCKETS;
 pub use paths::PathSet;
 pub use virgin::{Novelty, VirginMap};
 
 /// AFL's bucket for a non-zero hit count, from 1 to 8.
 pub const fn bucket(count: u8) -> u8 {
-    match count {
-        0..=3 => count,
-        4..=7 => 4,
-        8..=15 => 5,
-        16..=31 => 6,
-        32..=127 => 7,
-        128.. => 8,
-    }
+    BUCKETS[count as usize].trailing_zeros() as u8 + 1
 }
 
 /// The cell for `slot` in a table that grows on demand.

@@ -1,21 +1,10 @@
 //! The buckets that no queued input has reached.
 
-use forksrv::Hit;
+use forksrv::{BUCKETS, Hit};
 
 use super::{bucket, cell};
 
 const UNTOUCHED: u8 = 0xff;
-
-/// One bit for each bucket, by hit count.
-const BUCKET_BIT: [u8; 256] = {
-    let mut bits = [0; 256];
-    let mut count = 1;
-    while count < bits.len() {
-        bits[count] = 1 << (bucket(count as u8) - 1);
-        count += 1;
-    }
-    bits
-};
 
 /// What a run added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,11 +25,10 @@ pub struct VirginMap {
 }
 
 impl VirginMap {
-    /// Whether `hits` hold an unseen bucket. Every run passes through here, hence no early exit: the answer is
-    /// nearly always no.
+    /// Whether `hits` hold an unseen bucket. There is no early exit, since the answer is nearly always no.
     pub fn is_new(&self, hits: &[Hit]) -> bool {
         let unseen = |hit: &Hit| self.unseen.get(hit.slot as usize).copied().unwrap_or(UNTOUCHED);
-        hits.iter().fold(0, |new, hit| new | unseen(hit) & BUCKET_BIT[usize::from(hit.count)]) != 0
+        hits.iter().fold(0, |new, hit| new | unseen(hit) & BUCKETS[usize::from(hit.count)]) != 0
     }
 
     /// Marks `hits` as seen.
@@ -48,7 +36,7 @@ impl VirginMap {
         let mut novelty = Novelty::Nothing;
         for hit in hits {
             let unseen = cell(&mut self.unseen, hit.slot, UNTOUCHED);
-            let bit = BUCKET_BIT[usize::from(hit.count)];
+            let bit = BUCKETS[usize::from(hit.count)];
             if *unseen & bit == 0 {
                 continue;
             }
@@ -99,7 +87,7 @@ impl VirginMap {
         };
         hits.iter()
             .filter(|hit| self.is_stable(hit.slot))
-            .map(|hit| scramble(u64::from(hit.slot) << 8 | u64::from(BUCKET_BIT[usize::from(hit.count)])))
+            .map(|hit| scramble(u64::from(hit.slot) << 8 | u64::from(BUCKETS[usize::from(hit.count)])))
             .fold(0, u64::wrapping_add)
     }
 

@@ -4,13 +4,14 @@
 //! else *materializes* the input: the fuzzer writes the real file, and each placeholder is replaced by it.
 
 use core::ffi::CStr;
+use core::ops::Range;
 
 use arrayvec::ArrayVec;
 use linux_raw_sys::errno::{EINVAL, ENOTTY};
 use linux_raw_sys::general::*;
 use linux_raw_sys::ioctl::TCGETS;
-use ptfuzz_abi::layout::{CONTROL_FD, INPUT};
-use ptfuzz_abi::mailbox::{Event, Order, Settings};
+use ptfuzz_abi::layout::CONTROL_FD;
+use ptfuzz_abi::mailbox::{Event, Settings};
 
 use super::each_vector;
 use crate::calls::Call;
@@ -30,6 +31,7 @@ struct Placeholder {
 
 #[derive(Clone)]
 pub struct Input {
+    address: u64,
     len: u64,
     on_disk: bool,
     /// Whether this run has materialized it.
@@ -49,6 +51,7 @@ impl Input {
         let stdin = Placeholder { fd: 0, flags: O_RDONLY, offset: 0 };
         let path = CStr::from_bytes_until_nul(&settings.input_path).unwrap_or_default().to_bytes();
         Self {
+            address: 0,
             len: 0,
             on_disk: real,
             real,
@@ -64,9 +67,9 @@ impl Input {
         self.status = syscall!(__NR_stat, &settings.input_path, &mut status).is_ok().then_some(status);
     }
 
-    pub fn begin_run(&mut self, order: Order) {
-        self.len = order.input_len.min(INPUT.len) as u64;
-        self.on_disk = order.input_on_disk;
+    pub fn begin_run(&mut self, bytes: Range<u64>, on_disk: bool) {
+        (self.address, self.len, self.on_disk) =
+            (bytes.start, bytes.end.saturating_sub(bytes.start), on_disk);
     }
 
     pub fn is_real(&self) -> bool {
@@ -84,7 +87,7 @@ impl Input {
     /// Copies up to `len` bytes from `offset` on, and moves `offset` past them.
     fn read(&self, to: u64, len: u64, offset: &mut u64) -> Reply {
         let len = len.min(self.len.saturating_sub(*offset));
-        user::copy(to, INPUT.address().wrapping_add(*offset), len as usize)?;
+        user::copy(to, self.address.wrapping_add(*offset), len as usize)?;
         *offset += len;
         Ok(len)
     }

@@ -1,9 +1,10 @@
 //! Vector and floating-point state, the kernel's signal frame, and the page copy that restoring rests on.
 
 use core::arch::asm;
-use core::arch::x86_64::{__cpuid_count, __m256i};
+use core::arch::x86_64::__m256i;
 use core::mem::offset_of;
 
+use ptfuzz_abi::buckets::Avx2;
 use ptfuzz_abi::context::{Context, Registers};
 use ptfuzz_abi::layout::PAGE;
 
@@ -124,24 +125,11 @@ impl SignalContext {
     }
 }
 
-/// Copies pages back. It clobbers vector state, so it is for between runs only.
-#[derive(Clone, Copy)]
-pub struct PageCopier {
-    avx2: bool,
-}
-
-impl PageCopier {
-    pub const PORTABLE: Self = Self { avx2: false };
-
-    pub fn fastest() -> Self {
-        Self { avx2: __cpuid_count(7, 0).ebx & 1 << 5 != 0 && enabled_components() & 6 == 6 }
-    }
-
-    /// Makes the page at `to` equal the one at `from`, and tells whether it differed. Both must be mapped.
-    pub fn restore(self, to: u64, from: u64) -> bool {
-        // SAFETY: both are pages of the tracker's, outside the agent's data, and AVX2 was detected.
-        unsafe { if self.avx2 { restore_avx2(to, from) } else { restore_words(to, from) } }
-    }
+/// Makes the page at `to` equal the one at `from`, and tells whether it differed. Both must be mapped.
+/// It clobbers vector state, so it is for between runs only.
+pub fn restore_page(to: u64, from: u64, avx2: Option<Avx2>) -> bool {
+    // SAFETY: both are pages of the tracker's, outside the agent's data, and AVX2 was detected.
+    unsafe { if avx2.is_some() { restore_avx2(to, from) } else { restore_words(to, from) } }
 }
 
 #[target_feature(enable = "avx2")]

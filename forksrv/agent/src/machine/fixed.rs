@@ -6,7 +6,7 @@
 use core::cell::UnsafeCell;
 
 use ptfuzz_abi::context::{Context, Registers};
-use ptfuzz_abi::layout::{CONTEXT, MAILBOX};
+use ptfuzz_abi::layout::{CONTEXT, COUNTERS, MAILBOX, SEEN};
 use ptfuzz_abi::mailbox::Mailbox;
 
 /// A mutable static.
@@ -37,6 +37,18 @@ pub fn context() -> &'static mut Context {
 /// The running thread's registers.
 pub fn registers() -> &'static mut Registers {
     &mut context().registers
+}
+
+/// The first `len` counters, and the buckets seen for each.
+pub fn counters(len: usize) -> (&'static mut [u32], &'static [u8]) {
+    let len = len.min(SEEN.len);
+    // SAFETY: both areas are mapped and that long, and nothing else runs in the target between two runs.
+    unsafe {
+        (
+            core::slice::from_raw_parts_mut(COUNTERS.address() as *mut u32, len),
+            core::slice::from_raw_parts(SEEN.address() as *const u8, len),
+        )
+    }
 }
 
 pub fn mailbox() -> &'static Mailbox {

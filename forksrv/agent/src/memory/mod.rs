@@ -5,6 +5,7 @@ mod regions;
 mod tracker;
 
 pub use calls::{Break, madvise, mremap, munmap};
+use ptfuzz_abi::buckets::Avx2;
 use ptfuzz_abi::obstacle::Obstacle;
 use tracker::tracker;
 
@@ -25,9 +26,9 @@ pub fn restore_shared() {
 }
 
 /// Prepares a new worker to restore itself.
-pub fn start_tracking() {
+pub fn start_tracking(avx2: Option<Avx2>) {
     *OBSTACLE.get() = Obstacle::Memory;
-    tracker().start();
+    tracker().start(avx2);
 }
 
 /// Whether this process can still restore itself.

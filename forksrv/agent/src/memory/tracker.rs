@@ -11,10 +11,11 @@ use linux_raw_sys::errno::EFAULT;
 use linux_raw_sys::general::{
     __NR_mprotect, __NR_mremap, __NR_munmap, MREMAP_FIXED, MREMAP_MAYMOVE, PROT_READ, PROT_WRITE,
 };
+use ptfuzz_abi::buckets::Avx2;
 use ptfuzz_abi::layout::{PAGE, PRISTINE};
 
 use super::regions::{Region, Regions};
-use crate::machine::cpu::PageCopier;
+use crate::machine::cpu::restore_page;
 use crate::machine::fixed::Global;
 use crate::machine::kernel::Stop;
 use crate::machine::user;
@@ -32,7 +33,7 @@ const TABLE_SPAN: u64 = 2 << 20;
 static TRACKER: Global<Tracker> = Global::new(Tracker {
     regions: Regions::new(),
     active: false,
-    copier: PageCopier::PORTABLE,
+    avx2: None,
     hot: ArrayVec::new_const(),
     free_copies: ArrayVec::new_const(),
     added: ArrayVec::new_const(),
@@ -54,7 +55,7 @@ struct Hot {
 pub struct Tracker {
     pub regions: Regions,
     active: bool,
-    copier: PageCopier,
+    avx2: Option<Avx2>,
     hot: ArrayVec<Hot, MAX_HOT>,
     free_copies: ArrayVec<u64, MAX_HOT>,
     /// Address ranges in which this run has mapped something.
@@ -70,9 +71,9 @@ impl Tracker {
         self.active
     }
 
-    pub fn start(&mut self) {
+    pub fn start(&mut self, avx2: Option<Avx2>) {
         self.active = true;
-        self.copier = PageCopier::fastest();
+        self.avx2 = avx2;
         self.each_piece(0..u64::MAX, |tracker, piece| {
             if piece.protection & PROT_WRITE != 0
                 && !protect(piece.start..piece.end, watched(piece.protection))
@@ -94,11 +95,14 @@ impl Tracker {
     /// The first stretch in `range` that still belongs to the snapshot and has one protection, as the target
     /// sees it.
     pub fn piece(&self, mut range: Range<u64>) -> Option<Region> {
-        while self.active {
+        if !self.active {
+            return None;
+        }
+        loop {
             let mut piece = self.regions.from(range.start)?;
             (piece.start, piece.end) = (piece.start.max(range.start), piece.end.min(range.end));
             if piece.start >= piece.end {
-                break;
+                return None;
             }
             if let Some((gone, _)) = self.parked.iter().find(|(gone, _)| gone.contains(&piece.start)) {
                 range.start = gone.end;
@@ -117,7 +121,6 @@ impl Tracker {
             }
             return Some(piece);
         }
-        None
     }
 
     pub fn each_piece(&mut self, mut range: Range<u64>, mut visit: impl FnMut(&mut Self, Region)) {
@@ -222,7 +225,7 @@ impl Tracker {
             if reprotected && !protect(page..page + PAGE_LEN, PROT_READ | PROT_WRITE) {
                 return false;
             }
-            let clean_runs = if self.copier.restore(page, copy) { 0 } else { clean_runs + 1 };
+            let clean_runs = if restore_page(page, copy, self.avx2) { 0 } else { clean_runs + 1 };
             if reprotected || clean_runs > COOLING_RUNS {
                 complete &= self.watch_again(page..page + PAGE_LEN);
                 self.hot.swap_remove(index);

@@ -1,0 +1,51 @@
+//! Going from one input to the next without the fuzzer.
+//!
+//! A switch to the fuzzer and back costs more than a small run, and nearly every run finds nothing.
+
+use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
+
+use ptfuzz_abi::buckets::{Avx2, STEP, any_unseen};
+use ptfuzz_abi::layout::INPUT;
+use ptfuzz_abi::mailbox::{MAX_BATCH, Order};
+
+use crate::machine::fixed::{counters, mailbox};
+
+#[derive(Default)]
+pub struct Batch {
+    position: usize,
+    counters: usize,
+    pub input_on_disk: bool,
+}
+
+impl Batch {
+    pub fn accept(&mut self, order: Order) {
+        *self = Self {
+            position: 0,
+            counters: order.counters.next_multiple_of(STEP),
+            input_on_disk: order.input_on_disk,
+        };
+    }
+
+    /// The addresses of the current input.
+    pub fn input(&self) -> Range<u64> {
+        let end = |index: usize| mailbox().input_ends.get(index).map_or(0, |end| end.load(Relaxed));
+        INPUT.address() + u64::from(end(self.position.wrapping_sub(1)))
+            ..INPUT.address() + u64::from(end(self.position))
+    }
+
+    /// Moves on, unless this was the last input or the fuzzer must see its counters.
+    pub fn advance(&mut self, avx2: Option<Avx2>) -> bool {
+        let mailbox = mailbox();
+        let (counters, seen) = counters(self.counters);
+        let more = self.position + 1 < MAX_BATCH.min(mailbox.batch_len.load(Relaxed) as usize);
+        if !more || mailbox.stop.load(Relaxed) != 0 || any_unseen(counters, seen, avx2) {
+            return false;
+        }
+        counters.fill(0);
+        self.position += 1;
+        self.input_on_disk = false;
+        mailbox.position.store(self.position as u32, Relaxed);
+        true
+    }
+}
