@@ -26,9 +26,11 @@ mod tests {
     #[test]
     fn the_cut_falls_between_the_differences() {
         let (mut dice, mut joined) = (Dice::new(3), Vec::new());
-        let results: BTreeSet<Vec<u8>> = (0..100)
-            .filter_map(|_| splice(&mut dice, b"=abc=", b"=XYZ=+", &mut joined).then(|| joined.clone()))
-            .collect();
+        let mut results = BTreeSet::new();
+        for _ in 0..100 {
+            assert!(splice(&mut dice, b"=abc=", b"=XYZ=+", &mut joined));
+            results.insert(joined.clone());
+        }
         assert_eq!(results, [b"=aYZ=+".to_vec(), b"=abZ=+".to_vec()].into());
         assert!(!splice(&mut dice, b"=a=", b"=X=+", &mut joined));
     }
