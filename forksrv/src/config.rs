@@ -72,4 +72,6 @@ pub struct Config {
     pub output: Output,
     /// The core that the calling thread and the target are pinned to; `None` is the current one.
     pub cpu: Option<usize>,
+    /// How PT, real or emulated, is captured.
+    pub pt: crate::pt::Setup,
 }

@@ -53,6 +53,10 @@ pub enum Error {
         "this processor or virtual machine lacks XSAVE; give the virtual machine the host's processor model"
     )]
     NoXsave,
+    #[error(
+        "{0}; use `--tracer soft`, and please report this with the folder that `ptfuzz doctor --save FOLDER` writes"
+    )]
+    SelfCheck(String),
     #[error(transparent)]
     Tables(#[from] collafl_tables::Error),
     #[error(transparent)]

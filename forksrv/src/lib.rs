@@ -11,8 +11,10 @@ mod printable;
 mod program;
 pub mod pt;
 mod sandbox;
+pub mod self_check;
 
 pub use config::{Config, MAX_INPUT_LEN, Output, Reset, Target, Tracer};
+pub use coverage::TraceStats;
 pub use error::Error;
 pub use executor::{Executor, Restores};
 pub use journal::Journal;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use forksrv::{Config, Executor, Hit, Native, NativeRun, Outcome, Reset, Tracer};
+use forksrv::{Config, Executor, Hit, Native, NativeRun, Outcome, Reset, TraceStats, Tracer};
 
 /// Runs inputs. The loop's own tests put a function and a simulated clock behind it.
 pub trait Runner {
@@ -17,6 +17,11 @@ pub trait Runner {
 
     /// The coverage of the last run, in no fixed order.
     fn hits(&self) -> &[Hit];
+
+    /// Tells whether those are all of its hits, since a PT trace can lack a part.
+    fn trace_stats(&self) -> TraceStats {
+        TraceStats::default()
+    }
 
     /// Runs the untouched binary in a new process.
     fn run_natively(&mut self, input: &[u8], limit: Duration) -> Result<NativeRun>;
@@ -74,6 +79,10 @@ impl Runner for LiveRunner {
 
     fn hits(&self) -> &[Hit] {
         self.executor.hits()
+    }
+
+    fn trace_stats(&self) -> TraceStats {
+        self.executor.trace_stats()
     }
 
     fn run_natively(&mut self, input: &[u8], limit: Duration) -> Result<NativeRun> {

@@ -42,6 +42,8 @@ pub struct Mailbox {
     pub stop: AtomicU32,
     /// The signal of a crash in a child process, or zero.
     pub child_crash: AtomicU32,
+    /// Non-zero if each process of the run is to post [`Event::Ending`].
+    pub wants_endings: AtomicU32,
     /// The encoded [`Event`]. Its process owns the memory file in the sense of `F_SETOWN`, which tells the fuzzer
     /// its id outside the sandbox.
     pub event: [AtomicU64; 5],
@@ -155,6 +157,8 @@ pub enum Event {
     /// Memory has become executable. `file` identifies what is mapped from `offset`; zero is none.
     /// Answer: whether it replaces other code.
     CodeMapped { start: u64, len: u64, file: u64, offset: u64 },
+    /// This process's code is about to go. Its PT trace is decoded later, so generated code must be copied now.
+    Ending,
     /// Write the input to its file.
     WantInputFile,
     /// The path in the payload, relative to `directory`, is about to change.
@@ -180,6 +184,7 @@ impl Event {
             Self::Link { exit, site, target } => [3, exit.into(), site.into(), target, 0],
             Self::Locate { address } => [4, address, 0, 0, 0],
             Self::CodeMapped { start, len, file, offset } => [5, start, len, file, offset],
+            Self::Ending => [20, 0, 0, 0, 0],
             Self::WantInputFile => [6, 0, 0, 0, 0],
             Self::AboutToChange { directory, len } => [7, directory as u64, len, 0, 0],
             Self::ProbesFired { count } => [8, count, 0, 0, 0],
@@ -198,6 +203,7 @@ impl Event {
             3 => Self::Link { exit: a as u32, site: b as u32, target: c },
             4 => Self::Locate { address: a },
             5 => Self::CodeMapped { start: a, len: b, file: c, offset: d },
+            20 => Self::Ending,
             6 => Self::WantInputFile,
             7 => Self::AboutToChange { directory: a as i32, len: b },
             8 => Self::ProbesFired { count: a },

@@ -56,6 +56,14 @@ pub fn flush_probe_log() {
     }
 }
 
+/// Hands over all that tracing needs from this process, before it exits, restores itself or calls `execve`.
+pub fn end_trace() {
+    flush_probe_log();
+    if mailbox().wants_endings.load(Relaxed) != 0 {
+        ask(Event::Ending);
+    }
+}
+
 /// Tells the fuzzer why the agent cannot go on, and ends the process.
 pub fn fail(why: Arguments) -> ! {
     let mut text = ArrayString::<512>::new();

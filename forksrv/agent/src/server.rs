@@ -95,7 +95,7 @@ impl Agent {
     /// Ends the process as the target sees it. A worker that can restore itself returns, at the start of the
     /// next run.
     pub fn end_process(&mut self, end: End) {
-        fuzzer::flush_probe_log();
+        fuzzer::end_trace();
         if self.role == Role::Child {
             end_child(end);
         }

@@ -3,22 +3,28 @@
 use pt_decoder::Encoder;
 use soft_tracer::{Probe, ProbeKind};
 
+use crate::pt::{Producer, Setup};
+
 /// One first attempt in so many may overflow, as hardware now and then does.
 const OVERFLOW_EVERY: u64 = 64;
 
 pub struct Emulation {
     encoder: Encoder,
     runs: u64,
+    setup: Setup,
 }
 
 impl Emulation {
-    pub fn new() -> Self {
-        Self { encoder: Encoder::new(), runs: 0 }
+    pub fn new(setup: Setup) -> Self {
+        Self { encoder: Encoder::new(), runs: 0, setup }
     }
 
     pub fn begin(&mut self, attempt: u32) {
         self.runs += 1;
-        self.encoder = Encoder::awkward(self.runs, attempt == 0 && self.runs.is_multiple_of(OVERFLOW_EVERY));
+        if !self.setup.plain_emulation {
+            self.encoder =
+                Encoder::awkward(self.runs, attempt == 0 && self.runs.is_multiple_of(OVERFLOW_EVERY));
+        }
         self.encoder.begin();
     }
 
@@ -55,7 +61,13 @@ impl Emulation {
         }
     }
 
-    pub fn finish(&mut self) -> &[u8] {
-        self.encoder.finish()
+    pub fn finish(&mut self, producer: &mut Producer) {
+        #[cfg(test)]
+        if let Some(damage) = self.setup.damage {
+            let mut trace = self.encoder.finish().to_vec();
+            damage(&self.setup, &mut trace);
+            return producer.write(&trace);
+        }
+        producer.write(self.encoder.finish());
     }
 }

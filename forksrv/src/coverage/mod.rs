@@ -15,16 +15,15 @@ use ptfuzz_abi::mailbox::{Event, NOWHERE};
 use soft_tracer::{Recording, Translator};
 
 use self::bitmap::Bitmap;
+pub(crate) use self::bitmap::fold;
 use self::code::TargetCode;
 use self::decoding::Decoding;
+pub use self::decoding::TraceStats;
 use self::emulation::Emulation;
 use self::soft::Counting;
 use crate::executor::{Lost, Shared};
-use crate::pt::{Capture, Support};
+use crate::pt::{Capture, Setup, TracedCode};
 use crate::{Error, Hit, Tracer};
-
-/// Small, so that ordinary campaigns wrap it often and long runs make it grow.
-const EMULATED_RING: usize = 1 << 20;
 
 /// A target at its snapshot point.
 pub struct Attachment<'a> {
@@ -32,6 +31,15 @@ pub struct Attachment<'a> {
     pub shared: &'a Shared,
     /// Where it has mapped the code cache; zero if it runs original code.
     pub code_cache: u64,
+}
+
+/// What can be done about a run whose trace is not whole.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Repeatable,
+    LastAttempt,
+    /// Another attempt would cost the whole time limit again.
+    TimedOut,
 }
 
 /// What to do after a run.
@@ -54,20 +62,19 @@ pub struct Coverage {
 }
 
 impl Coverage {
-    /// `support` is given for [`Tracer::Pt`].
     pub fn new(
         tracer: Tracer,
-        support: Option<&Support>,
+        setup: &Setup,
         cpu: usize,
         cover: &[String],
         target: Attachment,
     ) -> Result<Self, Error> {
-        let decoding = match (tracer, support) {
-            (Tracer::Pt, Some(support)) => Some(Decoding::new(Capture::hardware(support, cpu)?, None)),
-            (Tracer::PtEmulated, _) => {
-                Some(Decoding::new(Capture::emulated(EMULATED_RING)?, Some(Emulation::new())))
+        let decoding = match tracer {
+            Tracer::Pt => Some(Decoding::new(Capture::with_setup(setup, Some(cpu))?, None)),
+            Tracer::PtEmulated => {
+                Some(Decoding::new(Capture::with_setup(setup, None)?, Some(Emulation::new(*setup))))
             }
-            _ => None,
+            Tracer::Soft | Tracer::None => None,
         };
         let code = TargetCode::new(target.server, cover)?;
         let mut coverage =
@@ -125,6 +132,9 @@ impl Coverage {
                     emulation.encode(shared.payload(count.saturating_mul(4)), translator.probes());
                 }
             }
+            (Event::Ending, _) => {
+                self.decoding.iter_mut().for_each(|decoding| decoding.keep_generated_code(&mut self.code));
+            }
             (Event::CodeMapped { start, len, file, offset }, translator) if self.tracer != Tracer::None => {
                 let replaced = self.code.note_mapped(start..start.saturating_add(len), file, offset);
                 if let (Some(translator), Some(range)) = (translator, &replaced) {
@@ -139,7 +149,7 @@ impl Coverage {
     }
 
     /// Makes the hits of the run that has just ended, the last of `runs`.
-    pub fn finish(&mut self, may_repeat: bool, runs: usize) -> Result<Verdict, Error> {
+    pub fn finish(&mut self, ending: Ending, runs: usize) -> Result<Verdict, Error> {
         let Self { code, bitmap, translator, counting, decoding, .. } = self;
         code.set_asking(None);
         if let (Some(counting), Some(translator)) = (counting, &mut *translator) {
@@ -147,17 +157,13 @@ impl Coverage {
         }
         let Some(decoding) = decoding else { return Ok(Verdict::Final) };
         let outgrown = decoding.has_outgrown_filters(code);
-        let verdict = decoding.finish(code, bitmap, may_repeat)?;
-        if outgrown {
-            bitmap.hits.clear();
-            decoding.plan(code, bitmap);
-        }
+        let verdict = decoding.finish(code, bitmap, ending, outgrown)?;
         if let Some(translator) = translator.as_mut().filter(|translator| outgrown || translator.is_crowded())
         {
             translator.invalidate(&(0..u64::MAX));
             translator.lay_out(code);
         }
-        Ok(if outgrown && may_repeat { Verdict::Repeat } else { verdict })
+        Ok(verdict)
     }
 
     /// How many counters the agent must look at to judge a run.
@@ -172,6 +178,23 @@ impl Coverage {
 
     pub fn hits(&self) -> &[Hit] {
         &self.bitmap.hits
+    }
+
+    /// Whether each process must post [`Event::Ending`].
+    pub fn wants_endings(&self) -> bool {
+        self.decoding.as_ref().is_some_and(|decoding| decoding.keeps_generated_code)
+    }
+
+    pub fn trace_stats(&self) -> TraceStats {
+        self.decoding.as_ref().map(|decoding| decoding.stats).unwrap_or_default()
+    }
+
+    pub fn last_trace(&mut self) -> Option<&[u8]> {
+        self.decoding.as_mut().map(Decoding::last_trace)
+    }
+
+    pub fn traced_code(&mut self) -> Option<TracedCode> {
+        self.decoding.as_ref().map(|decoding| decoding.traced_code(&mut self.code))
     }
 
     pub fn slots(&self) -> &SlotMap {

@@ -1,5 +1,6 @@
 //! The one interface that the fuzzing loop sees: input in, outcome and bitmap out.
 
+pub(crate) mod choice;
 mod inject;
 mod output;
 mod restores;
@@ -18,9 +19,9 @@ pub use self::restores::Restores;
 pub(crate) use self::session::Lost;
 use self::session::{Report, Session};
 pub(crate) use self::shared::Shared;
-use crate::coverage::{Coverage, Verdict};
+use crate::coverage::{Coverage, Ending, TraceStats, Verdict};
 use crate::printable::printable_path;
-use crate::pt::Support;
+use crate::pt::TracedCode;
 use crate::{
     Config, Error, Hit, MAX_INPUT_LEN, Native, Outcome, Output, Reset, Sandbox, Tracer, printable_tail,
 };
@@ -52,14 +53,20 @@ pub struct Executor {
 impl Executor {
     /// Starts the target and runs it up to its first touch of the input.
     pub fn start(config: &Config) -> Result<Self, Error> {
+        let cpu = Some(core_for(config)?);
+        let (tracer, why, pt) = choice::choose_tracer(&Config { cpu, ..config.clone() })?;
+        Self::start_unchecked(&Config { cpu, pt, ..config.clone() }, (tracer, why))
+    }
+
+    /// As [`Self::start`], with a tracer that has been chosen.
+    pub(crate) fn start_unchecked(config: &Config, (tracer, why): (Tracer, String)) -> Result<Self, Error> {
         if !is_x86_feature_detected!("xsave") {
             return Err(Error::NoXsave);
         }
         let sandbox = Sandbox::new(&config.target)?;
-        let cpu = config.cpu.map_or_else(sched_getcpu, Ok).map_err(Error::setup("find the current core"))?;
-        let (tracer, support, why) = choose_tracer(config.tracer)?;
+        let cpu = core_for(config)?;
         let session = start_session(&sandbox, config, tracer, cpu)?;
-        let coverage = Coverage::new(tracer, support.as_ref(), cpu, &config.cover, session.attachment())?;
+        let coverage = Coverage::new(tracer, &config.pt, cpu, &config.cover, session.attachment())?;
         // Only now, because building tables uses every core.
         let mut cpus = CpuSet::new();
         cpus.set(cpu)
@@ -121,8 +128,12 @@ impl Executor {
         loop {
             let outcome = self.run_once(inputs, limit, attempt)?;
             attempt += 1;
-            let may_repeat = attempt < MAX_ATTEMPTS && outcome != Outcome::TimedOut;
-            if self.coverage.finish(may_repeat, self.session.position + 1)? == Verdict::Final {
+            let ending = match outcome {
+                Outcome::TimedOut => Ending::TimedOut,
+                _ if attempt < MAX_ATTEMPTS => Ending::Repeatable,
+                _ => Ending::LastAttempt,
+            };
+            if self.coverage.finish(ending, self.session.position + 1)? == Verdict::Final {
                 return Ok(outcome);
             }
         }
@@ -160,9 +171,31 @@ impl Executor {
         Ok(report.outcome)
     }
 
-    /// The last run's bitmap as its non-zero cells, in no fixed order. Empty if its PT trace was not whole.
+    /// The last run's bitmap as its non-zero cells, in no fixed order.
+    ///
+    /// Empty unless [`Self::trace_is_whole`], but a run that timed out gives the part that was traced.
     pub fn hits(&self) -> &[Hit] {
         self.coverage.hits()
+    }
+
+    /// Whether the hits are all of the last run's. If not, they must not be compared with another run's.
+    pub fn trace_is_whole(&self) -> bool {
+        self.trace_stats().flaw.is_none()
+    }
+
+    /// What has become of the PT traces. All zero under other tracers.
+    pub fn trace_stats(&self) -> TraceStats {
+        self.coverage.trace_stats()
+    }
+
+    /// The last run's packets, under PT.
+    pub fn last_trace(&mut self) -> Option<&[u8]> {
+        self.coverage.last_trace()
+    }
+
+    /// The filters and the code that [`Self::last_trace`] is decoded with.
+    pub fn traced_code(&mut self) -> Option<TracedCode> {
+        self.coverage.traced_code()
     }
 
     /// How long the target ran in the last [`Self::run`].
@@ -208,15 +241,8 @@ impl Executor {
     }
 }
 
-fn choose_tracer(wanted: Option<Tracer>) -> Result<(Tracer, Option<Support>, String), Error> {
-    Ok(match wanted {
-        None => match Support::probe() {
-            Ok(support) => (Tracer::Pt, Some(support), "this machine has Intel PT".into()),
-            Err(unavailable) => (Tracer::Soft, None, unavailable.summary()),
-        },
-        Some(Tracer::Pt) => (Tracer::Pt, Some(Support::probe()?), "as asked".into()),
-        Some(tracer) => (tracer, None, "as asked".into()),
-    })
+fn core_for(config: &Config) -> Result<usize, Error> {
+    config.cpu.map_or_else(sched_getcpu, Ok).map_err(Error::setup("find the current core"))
 }
 
 fn start_session(sandbox: &Sandbox, config: &Config, tracer: Tracer, cpu: usize) -> Result<Session, Error> {

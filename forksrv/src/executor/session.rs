@@ -161,6 +161,7 @@ impl Session {
         }
         self.shared.set_batch(inputs);
         self.position = 0;
+        self.shared.mailbox().wants_endings.store(coverage.wants_endings().into(), Relaxed);
 
         let order = Order { counters: coverage.counters_in_use(), input_on_disk, restore_in_place };
         let event = self.converse_after(order.encode(), coverage, inputs, limit)?;

@@ -10,11 +10,13 @@ use super::error::Action;
 use super::event::Source;
 use super::hardware::Hardware;
 use super::mapping::PAGE;
-use super::ring::{DEFAULT_RING_SIZE, Layout, MAX_RING_SIZE, Ring};
-use super::{CaptureError, Missing, Producer, Support, Trace, plan_filters};
+use super::ring::{DEFAULT_RING_SIZE, Layout, MAX_RING_SIZE, MIN_RING_SIZE, Ring};
+use super::{CaptureError, Missing, Producer, Setup, Support, Trace, plan_filters};
 
 /// As many as most CPUs have.
 const EMULATED_FILTERS: usize = 2;
+/// Small, so that ordinary campaigns wrap it often and long runs make it grow.
+const EMULATED_RING: usize = 1 << 20;
 
 /// Traces one run at a time. Give each its own core, and use it on the thread that made it.
 pub struct Capture {
@@ -38,20 +40,38 @@ impl Backend {
 }
 
 impl Capture {
-    /// Traces with Intel PT on `cpu`, to which the target must be pinned.
-    pub fn hardware(support: &Support, cpu: usize) -> Result<Self, CaptureError> {
-        let hardware = Hardware::new(Source::Pt { pmu_type: support.pmu_type }, cpu, support.ring_size)?;
-        if hardware.ring_size() < DEFAULT_RING_SIZE {
-            warn_of_small_ring(hardware.ring_size());
-        }
-        Ok(Self::new(Backend::Hardware(Box::new(hardware)), support.address_filters))
-    }
-
     /// Traces whatever its [`producer`](Self::producer) is given. `ring_size` is rounded up to a
     /// power of two between 4 KiB and 256 MiB.
     pub fn emulated(ring_size: usize) -> Result<Self, CaptureError> {
-        let backend = Backend::emulated(ring_size.clamp(PAGE, MAX_RING_SIZE).next_power_of_two())?;
+        let backend = Backend::emulated(ring_size_for(ring_size, PAGE))?;
         Ok(Self::new(backend, EMULATED_FILTERS))
+    }
+
+    /// Traces as `setup` says: with hardware on `cpu`, or without one by emulation.
+    pub(crate) fn with_setup(setup: &Setup, cpu: Option<usize>) -> Result<Self, crate::Error> {
+        let mut capture = match cpu {
+            Some(cpu) => {
+                let support = Support::probe()?;
+                let ring_size =
+                    setup.fixed_ring.map_or(support.ring_size, |size| ring_size_for(size, MIN_RING_SIZE));
+                let hardware = Hardware::new(Source::Pt { pmu_type: support.pmu_type }, cpu, ring_size)?;
+                if hardware.ring_size() < setup.fixed_ring.unwrap_or(DEFAULT_RING_SIZE) {
+                    warn_of_small_ring(hardware.ring_size());
+                }
+                Self::new(Backend::Hardware(Box::new(hardware)), support.address_filters)
+            }
+            None => Self::emulated(setup.fixed_ring.unwrap_or(EMULATED_RING))?,
+        };
+        if setup.no_filters {
+            capture.filter_slots = 0;
+        }
+        if let (true, Backend::Hardware(hardware)) = (setup.no_holder, &mut capture.backend) {
+            hardware.drop_holder();
+        }
+        if setup.fixed_ring.is_some() {
+            capture.max_ring_size = capture.ring_size();
+        }
+        Ok(capture)
     }
 
     fn new(backend: Backend, filter_slots: usize) -> Self {
@@ -86,18 +106,6 @@ impl Capture {
         ranges
     }
 
-    /// Makes [`cover`](Self::cover) act from now on as on a CPU with at most `slots` filters.
-    pub fn limit_filters(&mut self, slots: usize) {
-        self.filter_slots = self.filter_slots.min(slots);
-    }
-
-    /// Maps new rings for each run from now on: slow, but the way that perf itself is used.
-    pub fn drop_holder(&mut self) {
-        if let Backend::Hardware(hardware) = &mut self.backend {
-            hardware.drop_holder();
-        }
-    }
-
     /// Starts tracing the waiting task `pid` and the tasks that it goes on to create, each until it
     /// calls `exec`. A run that was never finished is discarded.
     pub fn begin(&mut self, pid: Pid) -> Result<(), CaptureError> {
@@ -120,6 +128,14 @@ impl Capture {
                 producer.disable();
                 Ok(ring.read())
             }
+        }
+    }
+
+    /// The packets that [`finish`](Self::finish) returned, until the next run begins or the ring grows.
+    pub fn last_bytes(&mut self) -> &[u8] {
+        match &mut self.backend {
+            Backend::Hardware(hardware) => hardware.last_bytes(),
+            Backend::Emulated(_, ring) => ring.read().bytes,
         }
     }
 
@@ -163,6 +179,10 @@ impl fmt::Display for Capture {
         };
         write!(f, "{} KiB {kind}, {} address filters", self.ring_size() >> 10, self.filter_slots)
     }
+}
+
+fn ring_size_for(wanted: usize, least: usize) -> usize {
+    wanted.clamp(least, MAX_RING_SIZE).next_power_of_two()
 }
 
 fn warn_of_small_ring(size: usize) {

@@ -81,7 +81,11 @@ impl Hardware {
             (Some(_), None) => self.resize(self.ring_size)?,
             (Some(_), Some(_)) => {}
         }
-        let event = Event::following(self.source, pid, self.cpu)?;
+        let event = match Event::following(self.source, pid, self.cpu) {
+            // The task was killed while it waited. Its run is about to fail, and has an empty trace.
+            Err(error) if error.cause().raw_os_error() == Some(libc::ESRCH) => return Ok(()),
+            opened => opened?,
+        };
         if let Some(Err(cause)) = self.holder.as_ref().map(|holder| event.redirect_to(holder)) {
             warn!(
                 "the kernel will not share a PT ring between runs ({cause}); mapping one for each is slower"
@@ -113,6 +117,10 @@ impl Hardware {
             trace.loss = Some(Loss::OffCpu);
         }
         Ok(trace)
+    }
+
+    pub fn last_bytes(&mut self) -> &[u8] {
+        self.ring.as_mut().map_or(&[], |ring| ring.read().bytes)
     }
 
     fn on_own_event<T>(

@@ -42,3 +42,20 @@ impl Loss {
         matches!(self, Self::Truncated | Self::RecordsLost)
     }
 }
+
+/// Why a run's trace does not give its coverage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Flaw {
+    /// Bytes are missing.
+    #[error(transparent)]
+    Capture(Loss),
+    /// The trace has an OVF packet, or ends inside a packet.
+    #[error("the CPU dropped packets")]
+    Overflow,
+    /// The packets do not fit the code.
+    #[error(transparent)]
+    Decoding(pt_decoder::Error),
+    /// The address filters had to change.
+    #[error("the run loaded covered code outside the address filters")]
+    NewCode,
+}

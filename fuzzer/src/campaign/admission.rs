@@ -56,6 +56,7 @@ impl<R: Runner> Campaign<'_, R> {
                 Outcome::Crashed(signal) => self.on_crash(input, signal, origin)?,
                 // A run that was cut short says nothing about stability.
                 Outcome::TimedOut => {}
+                _ if !first.is_whole || !run.is_whole => {}
                 Outcome::Exited(_) | Outcome::Killed(_) => {
                     variable |= self.virgin.mask_differences(&hits, &self.sorted_hits());
                     (cost, time) = (cost.min(run.cost), time.min(run.time));

@@ -79,6 +79,8 @@ struct Run {
     /// Nanoseconds, the reset included.
     time: u64,
     cost: Cost,
+    /// Whether its hits are all there, and so can be compared with another run's.
+    is_whole: bool,
 }
 
 impl Run {
@@ -192,7 +194,7 @@ impl<'a, R: Runner> Campaign<'a, R> {
         if self.reporter.is_due(self.now) {
             self.report()?;
         }
-        Ok(Run { outcome, time, cost })
+        Ok(Run { outcome, time, cost, is_whole: self.runner.trace_stats().flaw.is_none() })
     }
 
     /// Keeps the mutant of the last run if it is worth keeping, and says whether it joined the queue.

@@ -146,6 +146,7 @@ impl<R: Runner> Campaign<'_, R> {
             reset: reset_name(facts.reset),
             restored: facts.restored,
             obstacle: facts.obstacle,
+            traces: self.runner.trace_stats(),
         }
     }
 }

@@ -47,7 +47,7 @@ impl<R: Runner> Campaign<'_, R> {
         'passes: while cut >= (input.len().next_power_of_two() / FINEST).max(SMALLEST_CUT) {
             let mut at = 0;
             while at < input.len() {
-                if !whole.ended_normally() || self.should_stop() {
+                if !whole.ended_normally() || !whole.is_whole || self.should_stop() {
                     break 'passes;
                 }
                 candidate.clear();
@@ -58,7 +58,10 @@ impl<R: Runner> Campaign<'_, R> {
                     continue;
                 }
                 let run = self.execute(&candidate, self.time_limit)?;
-                if run.outcome == whole.outcome && self.virgin.signature(self.runner.hits()) == signature {
+                if run.is_whole
+                    && run.outcome == whole.outcome
+                    && self.virgin.signature(self.runner.hits()) == signature
+                {
                     std::mem::swap(input, &mut candidate);
                     continue;
                 }

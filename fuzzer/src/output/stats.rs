@@ -84,6 +84,7 @@ pub struct Stats {
     /// The percentage of this session's runs that were restored in place, and the commonest reason against it.
     pub restored: f64,
     pub obstacle: Option<String>,
+    pub traces: forksrv::TraceStats,
 }
 
 impl Stats {
@@ -158,6 +159,8 @@ impl Stats {
             ("restored_in_place", &format!("{:.2}%", self.restored)),
             ("restore_obstacle", &self.obstacle.as_deref().unwrap_or("none")),
             ("observer", &"none"),
+            ("traces_repeated", &self.traces.repeated),
+            ("traces_lost", &self.traces.lost),
             ("saved_unconfirmed", &self.unconfirmed),
         ];
         // afl-whatsup puts each value between double quotes and runs the result as shell.

@@ -58,7 +58,7 @@ impl Agent {
             self.materialize_input()?;
         }
         memory::stop_tracking();
-        fuzzer::flush_probe_log();
+        fuzzer::end_trace();
         let mut heritage = Heritage {
             role: self.role,
             ids: self.ids,

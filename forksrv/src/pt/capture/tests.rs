@@ -78,6 +78,6 @@ fn cover_uses_the_filters_that_are_left() {
     let covered = [10..20, 30..40, 900..910];
     let mut capture = Capture::emulated(PAGE).unwrap();
     assert_eq!(capture.cover(&covered), [10..40, 900..910]);
-    capture.limit_filters(0);
+    let mut capture = Capture::with_setup(&Setup { no_filters: true, ..Setup::default() }, None).unwrap();
     assert_eq!(capture.cover(&covered), []);
 }

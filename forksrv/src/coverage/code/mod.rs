@@ -1,9 +1,12 @@
 //! The target's code: its bytes, and the module that each address belongs to.
 
+mod copies;
+
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use collafl_tables::{Edge, Location, ModuleId, SlotMap, is_runtime_library};
+use hashbrown::HashMap;
 use nix::unistd::Pid;
 use ptfuzz_abi::layout::{CODE_CACHE, PAGE};
 use ptfuzz_abi::memory::Memory;
@@ -41,6 +44,8 @@ pub struct TargetCode {
     code_cache: u64,
     /// The process that is waiting for an answer, and whether its mappings have been read since it asked.
     asking: Option<(Pid, bool)>,
+    /// Volatile pages by address, as the last process to end had them.
+    kept: HashMap<u64, Box<[u8; PAGE]>>,
 }
 
 /// Whether `--cover name` means this file: its name, or that up to a dot, as `libxml2` for `libxml2.so.2`.
@@ -89,6 +94,7 @@ impl TargetCode {
             server,
             code_cache: 0,
             asking: None,
+            kept: HashMap::new(),
         })
     }
 
@@ -96,6 +102,7 @@ impl TargetCode {
     pub fn attach(&mut self, server: Pid, code_cache: u64) {
         (self.server, self.code_cache, self.asking) = (server, code_cache, None);
         self.regions.clear();
+        self.kept.clear();
         for mapping in executable_mappings(server) {
             let pages = (mapping.range.end - mapping.range.start) as usize / PAGE;
             let bytes =
@@ -226,7 +233,10 @@ impl TargetCode {
                 into.copy_from_slice(&page.as_ref()?[in_page..][..len]);
             }
             Bytes::Late { copy, .. } => into.copy_from_slice(copy.get(offset..offset + len)?),
-            Bytes::Volatile => ProcessMemory(self.asking?.0).read(address, into).ok()?,
+            Bytes::Volatile => match self.asking {
+                Some((pid, _)) => ProcessMemory(pid).read(address, into).ok()?,
+                None => into.copy_from_slice(&self.kept.get(&(address - in_page as u64))?[in_page..][..len]),
+            },
         }
         Some(len)
     }
