@@ -6,6 +6,12 @@ use std::path::PathBuf;
 /// The longest input that a target can be given.
 pub const MAX_INPUT_LEN: usize = ptfuzz_abi::layout::INPUT.len;
 
+/// The least limit on open files under which a target starts.
+pub const LEAST_DESCRIPTORS: u64 = ptfuzz_abi::layout::CONTROL_FD as u64 + 1;
+
+/// The address space that ptfuzz takes in a target, in bytes.
+pub const LEAST_ADDRESS_SPACE: u64 = ptfuzz_abi::layout::CODE_CACHE.end() as u64;
+
 /// The program under test and the world that it runs in.
 #[derive(Clone, Debug, Default)]
 pub struct Target {

@@ -13,7 +13,9 @@ pub mod pt;
 mod sandbox;
 pub mod self_check;
 
-pub use config::{Config, MAX_INPUT_LEN, Output, Reset, Target, Tracer};
+pub use config::{
+    Config, LEAST_ADDRESS_SPACE, LEAST_DESCRIPTORS, MAX_INPUT_LEN, Output, Reset, Target, Tracer,
+};
 pub use coverage::TraceStats;
 pub use error::Error;
 pub use executor::{Executor, Restores};

@@ -35,6 +35,8 @@ enum Tool {
     Tables(commands::tables::Args),
     /// Print the edges of a recorded Intel PT trace
     Decode(commands::decode::Args),
+    /// Check Intel PT, eBPF, the sandbox and the limits, and say how to fix what is missing
+    Doctor(commands::doctor::Args),
 }
 
 impl Cli {
@@ -44,6 +46,7 @@ impl Cli {
             None => commands::fuzz::run(self.fuzz),
             Some(Tool::Showmap(args)) => commands::showmap::run(args),
             Some(Tool::Tables(args)) => commands::tables::run(args),
+            Some(Tool::Doctor(args)) => commands::doctor::run(args),
             Some(Tool::Decode(args)) => commands::decode::run(args),
         }
     }

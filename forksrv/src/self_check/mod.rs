@@ -75,9 +75,7 @@ pub struct SelfCheck {
 impl SelfCheck {
     /// Takes the reset, the core, the way of capturing and the use of a sandbox from `like`.
     pub fn new(like: &Config) -> Result<Self, Error> {
-        let file = Stored::new().map_err(Error::setup(
-            "store the self-check's program; set TMPDIR to a folder that allows execution",
-        ))?;
+        let file = Stored::new().map_err(Error::setup("store the self-check's program in TMPDIR"))?;
         let target =
             Target { program: file.path().into(), no_sandbox: like.target.no_sandbox, ..Target::default() };
         let config = Config { target, reset: like.reset, cpu: like.cpu, pt: like.pt, ..Config::default() };

@@ -1,6 +1,7 @@
 //! One file for each command, with its clap `Args` and its `run`.
 
 pub mod decode;
+pub mod doctor;
 pub mod fuzz;
 pub mod showmap;
 pub mod tables;
