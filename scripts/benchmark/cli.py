@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from . import report, seeds
+from .estimate import Estimate, build_estimator, estimate, print_estimates
 from .instrument import instrumented
 from .options import add_shared_options, ptfuzz_executable, run_script
 from .programs import BENCH_SET, Program
@@ -21,7 +22,7 @@ def parse_arguments() -> argparse.Namespace:
     add_shared_options(parser, [*(program.name for program in BENCH_SET), BALLAST], "ptfuzz-bench")
     add = parser.add_argument
     add("--only", choices=["ptfuzz", "afl"], help="leave the other fuzzer out")
-    add("--no-corpus", action="store_true", help="leave out the timing of a fixed corpus")
+    add("--no-corpus", action="store_true", help="leave out the fixed corpus and the PT estimate")
     return parser.parse_args()
 
 
@@ -42,10 +43,11 @@ def entrants_for(program: Program, ptfuzz: Path | None, with_afl: bool, work: Pa
     return entrants
 
 
-def compare(lineup: dict[str, list[Entrant]], options: argparse.Namespace) -> None:
+def compare(lineup: dict[str, list[Entrant]], estimator: Path | None, options: argparse.Namespace) -> None:
     """Runs the bench set and prints its tables."""
     campaigns: dict[str, dict[str, Campaign]] = {}
     replays: dict[str, dict[str, Replay]] = {}
+    estimates: dict[str, Estimate] = {}
     for program, entrants in lineup.items():
         track = Track(options.core, options.seconds, options.work / "results" / program)
         seed_folder = seeds.write(program, options.work)
@@ -55,9 +57,13 @@ def compare(lineup: dict[str, list[Entrant]], options: argparse.Namespace) -> No
             replays[program] = {
                 each.name: track.replay(each, corpus, row[each.name].rate) for each in entrants
             }
+            if estimator:
+                estimates[program] = estimate(estimator, options.core, entrants[0].target, corpus)
     report.print_comparison(f"Runs per CPU-second in {options.seconds} s", campaigns, as_time=False)
     if replays:
         report.print_comparison("CPU microseconds per file of one fixed corpus", replays, as_time=True)
+    if estimates:
+        print_estimates(estimates)
     report.print_health(campaigns)
 
 
@@ -87,12 +93,13 @@ def run(options: argparse.Namespace) -> None:
     with_afl = options.only != "ptfuzz"
     install_packages(["gcc", "libc6-dev", *(program.package for program in programs), *["afl++"] * with_afl])
     ptfuzz = None if options.only == "afl" else ptfuzz_executable(options)
+    estimator = build_estimator() if ptfuzz and programs and not options.no_corpus else None
     lineup = {program.name: entrants_for(program, ptfuzz, with_afl, options.work) for program in programs}
 
     # The sampling happens in this process, which stays off the measured core if it can.
     os.sched_setaffinity(0, os.sched_getaffinity(0) - {options.core} or {options.core})
     if lineup:
-        compare(lineup, options)
+        compare(lineup, estimator, options)
     if ptfuzz and BALLAST in options.programs:
         weigh_ballast(ptfuzz, options)
     note(f"\nQueues and logs are in {options.work / 'results'}")
