@@ -12,5 +12,6 @@ mod campaign;
 mod edges;
 mod endings;
 mod freshness;
+mod pt;
 mod sandbox;
 mod transparency;

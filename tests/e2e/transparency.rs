@@ -17,6 +17,8 @@ test_in_every_mode!(
     child_processes,
     an_orphan_does_not_hold_up_the_next_run,
     sigsys_blocked_ignored_or_handled,
+    sigsys_in_threads_children_and_after_exec,
+    system_calls_reach_the_agent_in_threads_children_and_after_exec,
     every_descriptor_closed,
     much_memory_hardly_written,
 );
@@ -117,6 +119,28 @@ fn sigsys_blocked_ignored_or_handled(mode: Mode) {
     for early in ["-", "b", "i", "h"] {
         let subject = Subject::new(sample("sigsys"), &["@@"]).env("SIGSYS_EARLY", early);
         subject.assert_runs_as_native(mode, &[b"b", b"-", b"i", b"-", b"h"]);
+    }
+}
+
+const PLACES: [u8; 5] = *b"-tfes";
+
+fn sigsys_in_threads_children_and_after_exec(mode: Mode) {
+    let inputs: Vec<[u8; 2]> = PLACES.iter().flat_map(|&place| b"bih-".map(|way| [way, place])).collect();
+    let inputs: Vec<&[u8]> = inputs.iter().map(|input| &input[..]).collect();
+    for linkage in ["-pie", "-static"] {
+        Subject::new(build("sigsys", &["sigsys.c", linkage]), &["@@"]).assert_runs_as_native(mode, &inputs);
+    }
+}
+
+/// The kernel ends syscall user dispatch at `clone` and `execve`. Only the agent's random bytes repeat.
+fn system_calls_reach_the_agent_in_threads_children_and_after_exec(mode: Mode) {
+    let subject = Subject::new(sample("sigsys"), &["@@"]);
+    let mut executor = subject.start(mode);
+    for input in PLACES.iter().flat_map(|&place| b"b-".map(|way| [way, place, b'r'])) {
+        let [first, second] = [(); 2].map(|()| Run::of(&mut executor, &input));
+        assert!(first.outcome == Outcome::Exited(0) && !first.stdout.is_empty(), "{}", input.escape_ascii());
+        assert_eq!(first, second, "{}", input.escape_ascii());
+        assert_ne!(subject.native(&input), subject.native(&input));
     }
 }
 
