@@ -3,6 +3,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use crate::Place;
+
 /// The longest input that a target can be given.
 pub const MAX_INPUT_LEN: usize = ptfuzz_abi::layout::INPUT.len;
 
@@ -72,6 +74,10 @@ pub struct Config {
     pub tracer: Option<Tracer>,
     /// `None` restores in place for as long as that pays.
     pub reset: Option<Reset>,
+    /// The snapshot point; `None` is the first touch of the input.
+    pub snapshot_at: Option<Place>,
+    /// A place at which a run ends, as if by exiting with status 0.
+    pub exit_at: Option<Place>,
     /// File names of the modules to cover. Empty means all but the language runtime.
     pub cover: Vec<String>,
     /// What becomes of the target's output.

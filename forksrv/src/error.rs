@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::pt::{CaptureError, Unavailable};
-use crate::{MAX_INPUT_LEN, Unfit};
+use crate::{MAX_INPUT_LEN, Place, Unfit};
 
 /// Each message names the cause and the way out.
 #[derive(Debug, thiserror::Error)]
@@ -45,6 +45,16 @@ pub enum Error {
         "{path} lacks a library; install it, or name its folder with --env LD_LIBRARY_PATH=FOLDER{stderr}"
     )]
     MissingLibrary { path: String, stderr: String },
+    #[error(
+        "{option} {place} is in no code that the target has loaded before its snapshot point; in a stripped \
+         binary give MODULE+0xOFFSET, as `ptfuzz showmap --edges` prints it"
+    )]
+    NoSuchPlace { option: &'static str, place: Place },
+    #[error(
+        "the target {ending} before it reached --snapshot-at {place}; choose a place that it passes \
+         with an empty input"
+    )]
+    PlaceNotReached { place: Place, ending: String },
     #[error("{path} cannot be fuzzed: {why}")]
     Agent { path: String, why: String },
     #[error("the input has {0} bytes and the limit is {MAX_INPUT_LEN}; cut it shorter")]

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use clap::ValueEnum;
-use forksrv::{Config, Reset, Target, Tracer};
+use forksrv::{Config, Place, Reset, Target, Tracer};
 
 /// The target and how to run it.
 #[derive(clap::Args)]
@@ -19,6 +19,12 @@ pub struct TargetOptions {
     /// How the target is reset between runs
     #[arg(long, value_enum, default_value = "auto")]
     reset: ResetChoice,
+    /// Take the snapshot at this symbol or MODULE+0xOFFSET, not at the first touch of the input
+    #[arg(long, value_name = "PLACE")]
+    snapshot_at: Option<Place>,
+    /// End each run at this symbol or MODULE+0xOFFSET
+    #[arg(long, value_name = "PLACE")]
+    exit_at: Option<Place>,
     /// Cover only the modules with this file name (repeatable)
     #[arg(long, value_name = "NAME")]
     cover: Vec<String>,
@@ -82,6 +88,8 @@ impl TargetOptions {
                 ResetChoice::Snapshot => Some(Reset::Snapshot),
                 ResetChoice::Fork => Some(Reset::Fork),
             },
+            snapshot_at: self.snapshot_at,
+            exit_at: self.exit_at,
             cover: self.cover,
             ..Config::default()
         }

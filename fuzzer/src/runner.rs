@@ -50,6 +50,8 @@ pub struct Facts {
 pub struct LiveRunner {
     executor: Executor,
     native: Native,
+    /// With `--exit-at` the untouched binary may never end, whatever its input.
+    ends_natively: bool,
     epoch: Instant,
 }
 
@@ -58,6 +60,7 @@ impl LiveRunner {
         Ok(Self {
             executor: Executor::start(config)?,
             native: Native::new(&config.target)?,
+            ends_natively: config.exit_at.is_none(),
             epoch: Instant::now(),
         })
     }
@@ -86,7 +89,14 @@ impl Runner for LiveRunner {
     }
 
     fn run_natively(&mut self, input: &[u8], limit: Duration) -> Result<NativeRun> {
-        Ok(self.native.run(input, limit, false)?)
+        let mut run = self.native.run(input, limit, false)?;
+        if run.outcome == Outcome::TimedOut
+            && !self.ends_natively
+            && self.executor.run(input, limit)? != Outcome::TimedOut
+        {
+            run.outcome = Outcome::Exited(0);
+        }
+        Ok(run)
     }
 
     fn confirm(&mut self, input: &[u8], limit: Duration) -> Result<NativeRun> {

@@ -12,6 +12,7 @@ mod campaign;
 mod edges;
 mod endings;
 mod freshness;
+mod places;
 mod pt;
 mod sandbox;
 mod transparency;

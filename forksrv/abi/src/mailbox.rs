@@ -143,6 +143,9 @@ impl End {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum Event {
+    /// The starting target is about to touch its input or, with `trap`, has hit a breakpoint there. Answer:
+    /// whether this is the snapshot point, and the address of the breakpoint that ends a run, or zero.
+    SnapshotPoint { trap: u64 },
     /// A new worker stands at the snapshot point; `last_worker` is how the one before it ended.
     Ready { last_worker: End },
     /// The run has ended. With no `obstacle`, this worker takes the next one too; otherwise it exits and a new one
@@ -185,6 +188,7 @@ impl Event {
             Self::Locate { address } => [4, address, 0, 0, 0],
             Self::CodeMapped { start, len, file, offset } => [5, start, len, file, offset],
             Self::Ending => [20, 0, 0, 0, 0],
+            Self::SnapshotPoint { trap } => [20, trap, 0, 0, 0],
             Self::WantInputFile => [6, 0, 0, 0, 0],
             Self::AboutToChange { directory, len } => [7, directory as u64, len, 0, 0],
             Self::ProbesFired { count } => [8, count, 0, 0, 0],
@@ -204,6 +208,7 @@ impl Event {
             4 => Self::Locate { address: a },
             5 => Self::CodeMapped { start: a, len: b, file: c, offset: d },
             20 => Self::Ending,
+            20 => Self::SnapshotPoint { trap: a },
             6 => Self::WantInputFile,
             7 => Self::AboutToChange { directory: a as i32, len: b },
             8 => Self::ProbesFired { count: a },

@@ -9,7 +9,7 @@ use linux_raw_sys::prctl::PR_SET_CHILD_SUBREAPER;
 use ptfuzz_abi::buckets::Avx2;
 use ptfuzz_abi::mailbox::{End, Event, Order, is_crash};
 
-use crate::machine::fixed::mailbox;
+use crate::machine::fixed::{mailbox, registers};
 use crate::machine::kernel::{self, Stop};
 use crate::start::intercept_system_calls;
 use crate::{Agent, Process, Role, fail, files, fuzzer, memory, signals};
@@ -18,6 +18,8 @@ use crate::{Agent, Process, Role, fail, files, fuzzer, memory, signals};
 pub struct Snapshot {
     process: Process,
     avx2: Option<Avx2>,
+    /// The breakpoint that ends a run, or zero.
+    exit_at: u64,
     pub inherited: files::Inherited,
 }
 
@@ -25,8 +27,27 @@ impl Agent {
     /// Makes this moment the snapshot point, unless there is one. The system call that is under way is then
     /// made again, in a worker, at the start of each run.
     pub fn reach_snapshot_point(&mut self) -> Result<(), Stop> {
+        if self.offer_snapshot_point(0) { Err(Stop::Replaced) } else { Ok(()) }
+    }
+
+    /// Deals with the breakpoint that the running thread has just hit, if it is the fuzzer's.
+    pub fn take_breakpoint(&mut self) -> bool {
+        let address = registers().rip.wrapping_sub(1);
+        if self.snapshot.as_ref().is_some_and(|snapshot| snapshot.exit_at == address) {
+            self.end_process(End::Exited(0));
+            return true;
+        }
+        self.offer_snapshot_point(address)
+    }
+
+    /// Takes the snapshot if the fuzzer agrees, and then returns in a worker.
+    fn offer_snapshot_point(&mut self, trap: u64) -> bool {
         if self.role != Role::Starting {
-            return Ok(());
+            return false;
+        }
+        let [1, exit_at] = fuzzer::ask(Event::SnapshotPoint { trap }) else { return false };
+        if trap != 0 {
+            registers().rip = trap;
         }
         self.process.timers.disarm();
         self.process.input.take_snapshot(&self.settings);
@@ -34,7 +55,8 @@ impl Agent {
         self.threads.take_snapshot();
         memory::take_snapshot(self.settings.code_cache);
         let inherited = files::Inherited::capture(&self.process.descriptors);
-        self.snapshot = Some(Snapshot { process: self.process.clone(), avx2: Avx2::detect(), inherited });
+        self.snapshot =
+            Some(Snapshot { process: self.process.clone(), avx2: Avx2::detect(), exit_at, inherited });
         self.translating = self.settings.code_cache != 0;
 
         let last_worker = self.serve();
@@ -47,7 +69,7 @@ impl Agent {
         }
         self.batch.accept(order);
         self.begin_run();
-        Err(Stop::Replaced)
+        true
     }
 
     /// Forks one worker after another. Returns in each, with the end of the one before.
@@ -90,6 +112,10 @@ impl Agent {
         self.in_cache = None;
         signals::discard_incoming();
         self.arm_timers();
+        // It has touched the file before a snapshot point that the user chose.
+        if self.process.input.is_real() {
+            let _ = self.materialize_input();
+        }
     }
 
     /// Ends the process as the target sees it. A worker that can restore itself returns, at the start of the

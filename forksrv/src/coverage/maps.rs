@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
 
@@ -20,6 +20,13 @@ pub struct Mapping {
 /// None if the process has gone.
 pub fn executable_mappings(pid: Pid) -> Vec<Mapping> {
     parse(&std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default())
+}
+
+/// Whether the user's `name` means this file: its name, or that up to a dot, as `libxml2` for `libxml2.so.2`.
+pub fn is_named(path: &Path, name: &str) -> bool {
+    let file = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.rsplit('/').next().unwrap_or(name);
+    file.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
 fn parse(text: &[u8]) -> Vec<Mapping> {

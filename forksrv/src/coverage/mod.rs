@@ -5,7 +5,7 @@ mod code;
 mod counters;
 mod decoding;
 mod emulation;
-mod maps;
+pub mod maps;
 mod seen;
 mod soft;
 

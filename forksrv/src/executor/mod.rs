@@ -3,6 +3,7 @@
 pub(crate) mod choice;
 mod inject;
 mod output;
+mod places;
 mod restores;
 mod session;
 mod shared;
@@ -15,6 +16,7 @@ use nix::unistd::Pid;
 use ptfuzz_abi::mailbox::{End, MAX_BATCH};
 use ptfuzz_abi::obstacle::Obstacle;
 
+pub use self::places::Place;
 pub use self::restores::Restores;
 pub(crate) use self::session::Lost;
 use self::session::{Report, Session};
@@ -247,7 +249,7 @@ fn core_for(config: &Config) -> Result<usize, Error> {
 
 fn start_session(sandbox: &Sandbox, config: &Config, tracer: Tracer, cpu: usize) -> Result<Session, Error> {
     let translate = matches!(tracer, Tracer::Soft | Tracer::PtEmulated);
-    let mut session = Session::launch(sandbox, config.output, translate, cpu)?;
+    let mut session = Session::launch(sandbox, config, translate, cpu)?;
     let path = printable_path(sandbox.program().path());
     let ending = match session.await_snapshot_point(START_LIMIT) {
         Ok(None) => return Ok(session),
@@ -258,6 +260,9 @@ fn start_session(sandbox: &Sandbox, config: &Config, tracer: Tracer, cpu: usize)
         Err(Lost::Broken(why)) => return Err(Error::Agent { path, why }),
         Err(Lost::Fatal(error)) => return Err(error),
     };
+    if let Some(error) = session.breakpoints.explain(&ending) {
+        return Err(error);
+    }
     drop(session);
     // The campaign's stderr is /dev/null, so ask the untouched binary what it has to say.
     let said = printable_tail(&Native::from(sandbox.clone()).run(&[], Duration::from_secs(1), true)?.stderr);

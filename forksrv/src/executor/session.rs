@@ -14,9 +14,10 @@ use rustix::process::{Signal, pidfd_send_signal};
 
 use super::inject;
 use super::output::OutputPipes;
+use super::places::Breakpoints;
 use super::shared::Shared;
 use crate::coverage::{Attachment, Coverage};
-use crate::{Error, Instance, Launch, Outcome, Output, Sandbox};
+use crate::{Config, Error, Instance, Launch, Outcome, Output, Sandbox};
 
 /// How often to look whether the target is still there. It also bounds how long a batch goes on.
 const PULSE: Duration = Duration::from_millis(10);
@@ -63,6 +64,7 @@ pub struct Session {
     shared: Shared,
     settings: Settings,
     pub output: Option<OutputPipes>,
+    pub breakpoints: Breakpoints,
     /// The process that takes the next run.
     pub worker: Pid,
     /// What has changed that only a new start undoes.
@@ -77,10 +79,10 @@ pub struct Session {
 
 impl Session {
     /// Starts the target and its agent. [`Self::await_snapshot_point`] comes next.
-    pub fn launch(sandbox: &Sandbox, output: Output, translate: bool, cpu: usize) -> Result<Self, Error> {
+    pub fn launch(sandbox: &Sandbox, config: &Config, translate: bool, cpu: usize) -> Result<Self, Error> {
         let shared = Shared::new().map_err(Error::setup("create shared memory"))?;
         inject::store_agent(&shared).map_err(Error::setup("store the agent"))?;
-        let pipes = (output == Output::Capture).then(OutputPipes::new).transpose();
+        let pipes = (config.output == Output::Capture).then(OutputPipes::new).transpose();
         let (pipes, writers) = pipes.map_err(Error::setup("create a pipe"))?.unzip();
         let [stdout, stderr] = [0, 1].map(|stream| writers.as_ref().map(|writers| writers[stream].as_fd()));
         let extra_fds = &[(shared.fd(), CONTROL_FD)];
@@ -91,7 +93,7 @@ impl Session {
             memory_limit: sandbox.memory_limit().unwrap_or(0),
             identity: sandbox.identity(),
             input_is_stdin: sandbox.input_is_stdin(),
-            output_is_null: output == Output::Discard,
+            output_is_null: config.output == Output::Discard,
             input_path: [0; _],
         };
         // The file exists, so its path is shorter than the kernel's limit.
@@ -106,6 +108,7 @@ impl Session {
             shared,
             settings,
             output: pipes,
+            breakpoints: Breakpoints::new(config.snapshot_at.clone(), config.exit_at.clone()),
             worker,
             taint: None,
             writes_input_ahead: false,
@@ -121,6 +124,7 @@ impl Session {
         if self.settings.code_cache != 0 {
             self.settings.code_cache = inject::place_code_cache(pid)?;
         }
+        self.breakpoints.on_exec(pid).map_err(std::io::Error::other)?;
         self.shared.set_settings(self.settings);
         inject::start_agent(pid)
     }
@@ -247,7 +251,11 @@ impl Session {
                 }
                 (Event::Exec, coverage) => {
                     answer = None;
-                    self.follow_exec(sender, coverage.is_none())?;
+                    self.follow_exec(sender, coverage.is_none() && sender == self.server())?;
+                }
+                (Event::CodeMapped { .. }, None) => self.breakpoints.on_code_mapped(self.instance.pid())?,
+                (Event::SnapshotPoint { trap }, None) => {
+                    answer = Some(self.breakpoints.on_snapshot_point(sender, trap)?)
                 }
                 (Event::ExecFailed, _) | (_, None) => {}
                 (_, Some(coverage)) => {

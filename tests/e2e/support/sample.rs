@@ -12,7 +12,7 @@ use goblin::elf::{Elf, program_header::PT_LOAD, sym};
 
 use super::{folder, in_checkout};
 
-const WITH_SYMBOLS: &str = "unstripped";
+pub const WITH_SYMBOLS: &str = "unstripped";
 
 /// The stripped build of `targets/NAME.c` with the usual flags.
 pub fn sample(name: &str) -> PathBuf {

@@ -157,15 +157,14 @@ impl Agent {
 
     fn announce_code(&mut self, range: Range<u64>, file: u64, offset: u64) {
         let event = Event::CodeMapped { start: range.start, len: range.end - range.start, file, offset };
-        // At the snapshot point the fuzzer reads all mappings, and an executed helper is not traced.
-        if self.snapshot.is_none() || self.announced.contains(&event) {
+        if self.announced.contains(&event) {
             return;
         }
         if fuzzer::ask(event)[0] != 0 {
             self.announced.clear();
         }
         // Generated code becomes known to the fuzzer only when it runs, so it replaces nothing visibly.
-        if file != 0 {
+        if file != 0 && self.role != Role::Starting {
             let _ = self.announced.try_push(event);
         }
     }

@@ -157,6 +157,9 @@ impl Agent {
     /// Deals with a fault of the target's own.
     fn take_fault(&mut self, mut info: Info, frame: &SignalContext) {
         let located = self.leave_cache();
+        if info.signal == SIGTRAP && located && self.take_breakpoint() {
+            return;
+        }
         if info.details[0] == frame.rip {
             info.details[0] = registers().rip;
         }

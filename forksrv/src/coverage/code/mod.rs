@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 use ptfuzz_abi::layout::{CODE_CACHE, PAGE};
 use ptfuzz_abi::memory::Memory;
 
-use super::maps::{Mapping, executable_mappings};
+use super::maps::{Mapping, executable_mappings, is_named};
 use crate::printable::printable_path;
 use crate::{Error, ProcessMemory};
 
@@ -46,13 +46,6 @@ pub struct TargetCode {
     asking: Option<(Pid, bool)>,
     /// Volatile pages by address, as the last process to end had them.
     kept: HashMap<u64, Box<[u8; PAGE]>>,
-}
-
-/// Whether `--cover name` means this file: its name, or that up to a dot, as `libxml2` for `libxml2.so.2`.
-fn is_named(path: &Path, name: &str) -> bool {
-    let file = path.file_name().unwrap_or_default().to_string_lossy();
-    let name = name.rsplit('/').next().unwrap_or(name);
-    file.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
 fn is_covered(path: &Path, chosen: &[String]) -> bool {
