@@ -12,6 +12,7 @@ mod campaign;
 mod edges;
 mod endings;
 mod freshness;
+mod helpers;
 mod places;
 mod pt;
 mod sandbox;

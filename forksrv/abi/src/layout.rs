@@ -1,7 +1,6 @@
 //! Where ptfuzz's memory lies in the target.
 //!
 //! Everything but the code cache is at a fixed distance from [`BASE`], where the target's GS points.
-//! A shared area has the same offset in the memory file behind it.
 
 /// Far enough below any position-independent executable that no stray 32-bit index reaches it,
 /// and inside the range that the sanitizers leave to applications.
@@ -12,6 +11,14 @@ pub const PAGE: usize = 4096;
 
 /// The descriptor of the memory file. The agent hides it from the target.
 pub const CONTROL_FD: i32 = 1023;
+
+/// How many programs of a run can be traced. Each has an *image*: its own [`COUNTERS`], [`SEEN`], [`LOOKUP`] and
+/// [`CODE_CACHE`]. The other shared areas are those of the main image for all.
+pub const IMAGES: u32 = 16;
+/// The image of the program that holds the snapshot.
+pub const MAIN_IMAGE: u32 = 0;
+/// The image of a program that is not traced.
+pub const NO_IMAGE: u32 = IMAGES;
 
 /// A stretch of memory above [`BASE`].
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +38,11 @@ impl Area {
     /// The offset of the first byte after it.
     pub const fn end(self) -> u32 {
         self.offset + self.len as u32
+    }
+
+    /// Where it lies in the memory file, for a program that has that image.
+    pub const fn position(self, image: u32) -> u64 {
+        self.offset as u64 + image as u64 * CODE_CACHE.end() as u64
     }
 
     const fn then(self, len: usize) -> Self {

@@ -47,6 +47,8 @@ pub struct Mailbox {
     /// The encoded [`Event`]. Its process owns the memory file in the sense of `F_SETOWN`, which tells the fuzzer
     /// its id outside the sandbox.
     pub event: [AtomicU64; 5],
+    /// The image of its program.
+    pub image: AtomicU32,
     /// Its answer.
     pub answer: [AtomicU64; 2],
     /// Where each input of the batch ends.
@@ -63,8 +65,6 @@ pub struct Mailbox {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Settings {
-    /// Where to map the code cache, or zero to run original code. Its first instruction resumes a thread.
-    pub code_cache: u64,
     /// The limit on the target's address space, or zero.
     pub memory_limit: u64,
     /// The credentials that the target believes it starts with.
@@ -188,7 +188,7 @@ impl Event {
             Self::Locate { address } => [4, address, 0, 0, 0],
             Self::CodeMapped { start, len, file, offset } => [5, start, len, file, offset],
             Self::Ending => [20, 0, 0, 0, 0],
-            Self::SnapshotPoint { trap } => [20, trap, 0, 0, 0],
+            Self::SnapshotPoint { trap } => [13, trap, 0, 0, 0],
             Self::WantInputFile => [6, 0, 0, 0, 0],
             Self::AboutToChange { directory, len } => [7, directory as u64, len, 0, 0],
             Self::ProbesFired { count } => [8, count, 0, 0, 0],
@@ -208,7 +208,7 @@ impl Event {
             4 => Self::Locate { address: a },
             5 => Self::CodeMapped { start: a, len: b, file: c, offset: d },
             20 => Self::Ending,
-            20 => Self::SnapshotPoint { trap: a },
+            13 => Self::SnapshotPoint { trap: a },
             6 => Self::WantInputFile,
             7 => Self::AboutToChange { directory: a as i32, len: b },
             8 => Self::ProbesFired { count: a },

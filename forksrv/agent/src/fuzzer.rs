@@ -1,6 +1,7 @@
 //! The agent's end of the mailbox.
 
 use core::fmt::{Arguments, Write};
+use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use arrayvec::ArrayString;
@@ -13,6 +14,9 @@ use ptfuzz_abi::mailbox::{Event, FUZZER_TURN};
 use crate::machine::fixed::{context, mailbox};
 use crate::machine::kernel::{self, Argument};
 use crate::machine::user;
+
+/// The image of this program, which goes with each event.
+pub static IMAGE: AtomicU32 = AtomicU32::new(0);
 
 /// Posts an event and waits for the answer.
 pub fn ask(event: Event) -> [u64; 2] {
@@ -34,6 +38,7 @@ pub fn ask_with(event: Event, payload: u64, len: usize) -> [u64; 2] {
     for (cell, word) in mailbox.event.iter().zip(event.encode()) {
         cell.store(word, Relaxed);
     }
+    mailbox.image.store(IMAGE.load(Relaxed), Relaxed);
     mailbox.turn.store(FUZZER_TURN, Release);
     let _ = syscall!(__NR_futex, &mailbox.turn, FUTEX_WAKE, i32::MAX);
     await_answer();

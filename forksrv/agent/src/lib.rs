@@ -64,6 +64,8 @@ struct Agent {
     process: Process,
     threads: tasks::Threads,
     snapshot: Option<server::Snapshot>,
+    /// Where the code cache is, or zero. Its first instruction resumes a thread.
+    code_cache: u64,
     /// Whether threads resume in the code cache.
     translating: bool,
     /// Where in the cache the running thread stands, if it is not at an original instruction.

@@ -53,8 +53,7 @@ impl Agent {
 
     /// Notes that the running thread stands at `address`, which is either original or in the cache.
     pub fn stand_at(&mut self, address: u64) {
-        let translated =
-            self.translating && address.wrapping_sub(self.settings.code_cache) < CODE_CACHE.len as u64;
+        let translated = self.translating && address.wrapping_sub(self.code_cache) < CODE_CACHE.len as u64;
         self.in_cache = translated.then_some(address);
         registers().rip = address;
     }
@@ -105,7 +104,7 @@ impl Agent {
                 let context = context();
                 context.target = context.registers.rip;
                 context.site = NO_SITE;
-                context.resume = if self.translating { self.settings.code_cache } else { context.target };
+                context.resume = if self.translating { self.code_cache } else { context.target };
                 return Leave::Resume;
             }
         }

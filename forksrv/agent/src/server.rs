@@ -53,11 +53,11 @@ impl Agent {
         self.process.input.take_snapshot(&self.settings);
         self.process.descriptors.take_snapshot();
         self.threads.take_snapshot();
-        memory::take_snapshot(self.settings.code_cache);
+        memory::take_snapshot(self.code_cache);
         let inherited = files::Inherited::capture(&self.process.descriptors);
         self.snapshot =
             Some(Snapshot { process: self.process.clone(), avx2: Avx2::detect(), exit_at, inherited });
-        self.translating = self.settings.code_cache != 0;
+        self.translating = self.code_cache != 0;
 
         let last_worker = self.serve();
         self.role = Role::Worker;

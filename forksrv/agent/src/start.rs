@@ -1,5 +1,7 @@
 //! Setting the agent up in a process that has just called `execve`.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use linux_raw_sys::general::{
     __NR_arch_prctl, __NR_brk, __NR_getpid, __NR_mmap, __NR_mprotect, __NR_prctl, __NR_setrlimit,
     MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_NONE,
@@ -8,8 +10,8 @@ use linux_raw_sys::general::{
 use linux_raw_sys::prctl::{PR_GET_NAME, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON};
 use ptfuzz_abi::context::reg::RSP;
 use ptfuzz_abi::layout::{
-    Area, BASE, CODE_CACHE, CONTROL_FD, COUNTERS, INPUT, LOOKUP, MAILBOX, PAGE, PAYLOAD, PRISTINE, PROBE_LOG,
-    SEEN,
+    Area, BASE, CODE_CACHE, CONTROL_FD, COUNTERS, INPUT, LOOKUP, MAILBOX, MAIN_IMAGE, PAGE, PAYLOAD,
+    PRISTINE, PROBE_LOG, SEEN,
 };
 use ptfuzz_abi::mailbox::Settings;
 use ptfuzz_abi::steady::Steady;
@@ -20,7 +22,7 @@ use crate::machine::entry::{self, Leave};
 use crate::machine::fixed::{Global, context, mailbox};
 use crate::machine::kernel::{self, Reply};
 use crate::tasks::{Heritage, Ids, Threads};
-use crate::{Agent, Process, Role, fail, files, memory, signals};
+use crate::{Agent, Process, Role, fail, files, fuzzer, memory, signals};
 
 static AGENT: Global<Option<Agent>> = Global::new(None);
 
@@ -32,14 +34,15 @@ pub fn agent() -> &'static mut Agent {
 /// Interrupts are on, and bit 1 always is.
 const INITIAL_FLAGS: u64 = 0x202;
 
-pub extern "C" fn on_start(entry_point: u64, stack: u64) -> Leave {
-    if map_shared(MAILBOX, MAILBOX.address(), PROT_READ | PROT_WRITE).is_err() {
+/// `code_cache` is zero for a program that runs its original code.
+pub extern "C" fn on_start(entry_point: u64, stack: u64, image: u32, code_cache: u64) -> Leave {
+    fuzzer::IMAGE.store(image, Relaxed);
+    if map_shared(MAILBOX, MAIN_IMAGE, MAILBOX.address(), PROT_READ | PROT_WRITE).is_err() {
         kernel::exit(1);
     }
     let settings = mailbox().settings;
     let heritage = Heritage::receive().unwrap_or_else(|| first_heritage(&settings));
-    // A program that a run executes is not traced.
-    if let Err(why) = map_areas(if heritage.role == Role::Starting { settings.code_cache } else { 0 }) {
+    if let Err(why) = map_areas(image, code_cache) {
         fail(format_args!("cannot map its memory: {why:?}"));
     }
     let mut name = [0; _];
@@ -62,7 +65,8 @@ pub extern "C" fn on_start(entry_point: u64, stack: u64) -> Leave {
         process,
         threads: Threads::new(heritage.ids.own, heritage.signal_mask),
         snapshot: None,
-        translating: false,
+        code_cache,
+        translating: code_cache != 0 && heritage.role != Role::Starting,
         in_cache: None,
         batch: Batch::default(),
         announced: Default::default(),
@@ -121,23 +125,23 @@ fn first_heritage(settings: &Settings) -> Heritage {
     }
 }
 
-fn map_areas(code_cache: u64) -> Reply {
+fn map_areas(image: u32, code_cache: u64) -> Reply {
     let code = entry::code();
     syscall!(__NR_mprotect, code.start, code.end - code.start, PROT_READ | PROT_EXEC)?;
     syscall!(__NR_mprotect, BASE + u64::from(PROBE_LOG.end()), PAGE, PROT_NONE)?;
-    for (area, protection) in
-        [(PAYLOAD, PROT_WRITE), (COUNTERS, PROT_WRITE), (SEEN, 0), (LOOKUP, 0), (INPUT, 0)]
-    {
-        map_shared(area, area.address(), PROT_READ | protection)?;
-    }
+    map_shared(PAYLOAD, MAIN_IMAGE, PAYLOAD.address(), PROT_READ | PROT_WRITE)?;
+    map_shared(INPUT, MAIN_IMAGE, INPUT.address(), PROT_READ)?;
     if code_cache != 0 {
-        map_shared(CODE_CACHE, code_cache, PROT_READ | PROT_EXEC)?;
+        map_shared(COUNTERS, image, COUNTERS.address(), PROT_READ | PROT_WRITE)?;
+        map_shared(SEEN, image, SEEN.address(), PROT_READ)?;
+        map_shared(LOOKUP, image, LOOKUP.address(), PROT_READ)?;
+        map_shared(CODE_CACHE, image, code_cache, PROT_READ | PROT_EXEC)?;
     }
     let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
     syscall!(__NR_mmap, PRISTINE.address(), PRISTINE.len, PROT_READ | PROT_WRITE, flags, -1, 0)
 }
 
-fn map_shared(area: Area, address: u64, protection: u32) -> Reply {
+fn map_shared(area: Area, image: u32, address: u64, protection: u32) -> Reply {
     syscall!(
         __NR_mmap,
         address,
@@ -145,6 +149,6 @@ fn map_shared(area: Area, address: u64, protection: u32) -> Reply {
         protection,
         MAP_SHARED | MAP_FIXED_NOREPLACE,
         CONTROL_FD,
-        area.offset
+        area.position(image)
     )
 }

@@ -49,17 +49,22 @@ impl Bitmap {
         }
     }
 
-    /// Leaves one hit for each slot.
+    /// Adds up the hits of numbers that share an edge.
     pub fn merge_aliases(&mut self) {
         if self.aliased {
-            self.hits.sort_unstable();
-            self.hits.dedup_by(|next, kept| {
-                let same = next.slot == kept.slot;
-                if same {
-                    kept.count = fold(u64::from(kept.count) + u64::from(next.count));
-                }
-                same
-            });
+            self.merge_hits();
         }
+    }
+
+    /// Leaves one hit for each slot.
+    pub fn merge_hits(&mut self) {
+        self.hits.sort_unstable();
+        self.hits.dedup_by(|next, kept| {
+            let same = next.slot == kept.slot;
+            if same {
+                kept.count = fold(u64::from(kept.count) + u64::from(next.count));
+            }
+            same
+        });
     }
 }

@@ -5,9 +5,12 @@ mod code;
 mod counters;
 mod decoding;
 mod emulation;
+mod helpers;
 pub mod maps;
 mod seen;
 mod soft;
+
+use std::sync::atomic::Ordering::Relaxed;
 
 use collafl_tables::SlotMap;
 use nix::unistd::Pid;
@@ -20,14 +23,16 @@ use self::code::TargetCode;
 use self::decoding::Decoding;
 pub use self::decoding::TraceStats;
 use self::emulation::Emulation;
+use self::helpers::Helper;
 use self::soft::Counting;
 use crate::executor::{Lost, Shared};
 use crate::pt::{Capture, Setup, TracedCode};
 use crate::{Error, Hit, Tracer};
 
-/// A target at its snapshot point.
+/// A target at its snapshot point, or a program that a run has just executed.
 pub struct Attachment<'a> {
-    pub server: Pid,
+    pub process: Pid,
+    pub image: u32,
     pub shared: &'a Shared,
     /// Where it has mapped the code cache; zero if it runs original code.
     pub code_cache: u64,
@@ -59,6 +64,9 @@ pub struct Coverage {
     translator: Option<Translator>,
     counting: Option<Counting>,
     decoding: Option<Decoding>,
+    /// The images after the main one.
+    helpers: Vec<Helper>,
+    has_warned_of_helpers: bool,
 }
 
 impl Coverage {
@@ -76,17 +84,26 @@ impl Coverage {
             }
             Tracer::Soft | Tracer::None => None,
         };
-        let code = TargetCode::new(target.server, cover)?;
-        let mut coverage =
-            Self { tracer, code, bitmap: Bitmap::default(), translator: None, counting: None, decoding };
+        let code = TargetCode::new(target.process, cover)?;
+        let mut coverage = Self {
+            tracer,
+            code,
+            bitmap: Bitmap::default(),
+            translator: None,
+            counting: None,
+            decoding,
+            helpers: Vec::new(),
+            has_warned_of_helpers: false,
+        };
         coverage.attach(target)?;
         Ok(coverage)
     }
 
     /// Starts over with a newly started target. Slots keep their meaning.
     pub fn attach(&mut self, target: Attachment) -> Result<(), Error> {
-        self.code.attach(target.server, target.code_cache);
+        self.code.attach(target.process, target.code_cache);
         self.bitmap.forget_numbers();
+        self.helpers.clear();
         let recording = match self.tracer {
             Tracer::Soft => Some(Recording::Count),
             Tracer::PtEmulated => Some(Recording::Log),
@@ -110,6 +127,11 @@ impl Coverage {
 
     /// Answers an event about code.
     pub fn serve(&mut self, event: Event, sender: Pid, shared: &Shared) -> Result<[u64; 2], Lost> {
+        let image = shared.mailbox().image.load(Relaxed);
+        self.in_image(image, |coverage| coverage.serve_image(event, sender, shared)).unwrap_or(Ok([0; 2]))
+    }
+
+    fn serve_image(&mut self, event: Event, sender: Pid, shared: &Shared) -> Result<[u64; 2], Lost> {
         self.code.set_asking(Some(sender));
         match (event, &mut self.translator) {
             (Event::Link { exit, site, target }, Some(translator)) => {
@@ -150,11 +172,10 @@ impl Coverage {
 
     /// Makes the hits of the run that has just ended, the last of `runs`.
     pub fn finish(&mut self, ending: Ending, runs: usize) -> Result<Verdict, Error> {
-        let Self { code, bitmap, translator, counting, decoding, .. } = self;
-        code.set_asking(None);
-        if let (Some(counting), Some(translator)) = (counting, &mut *translator) {
-            counting.finish(translator, code, bitmap, runs);
-        }
+        self.code.set_asking(None);
+        self.read_counters(runs);
+        self.add_helpers_hits();
+        let Self { code, bitmap, translator, decoding, .. } = self;
         let Some(decoding) = decoding else { return Ok(Verdict::Final) };
         let outgrown = decoding.has_outgrown_filters(code);
         let verdict = decoding.finish(code, bitmap, ending, outgrown)?;
@@ -164,6 +185,12 @@ impl Coverage {
             translator.lay_out(code);
         }
         Ok(verdict)
+    }
+
+    fn read_counters(&mut self, runs: usize) {
+        if let (Some(counting), Some(translator)) = (&mut self.counting, &mut self.translator) {
+            counting.finish(translator, &mut self.code, &mut self.bitmap, runs);
+        }
     }
 
     /// How many counters the agent must look at to judge a run.

@@ -21,9 +21,9 @@ const LAYOUT_SHARE: u32 = 50;
 
 pub fn translator(target: &Attachment, recording: Recording) -> io::Result<Translator> {
     Ok(Translator::new(
-        target.shared.map(CODE_CACHE)?,
+        target.shared.map(CODE_CACHE, target.image)?,
         target.code_cache,
-        target.shared.map(LOOKUP)?,
+        target.shared.map(LOOKUP, target.image)?,
         recording,
     ))
 }
@@ -39,10 +39,10 @@ pub struct Counting {
 
 impl Counting {
     pub fn new(target: &Attachment) -> io::Result<Self> {
-        let counters = Counters(target.shared.map(COUNTERS)?);
+        let counters = Counters(target.shared.map(COUNTERS, target.image)?);
         Ok(Self {
             counters,
-            seen: Seen::new(target.shared.map(SEEN)?),
+            seen: Seen::new(target.shared.map(SEEN, target.image)?),
             runs_since_layout: 0,
             last_layout: Instant::now(),
             layout_pause: Duration::ZERO,

@@ -37,8 +37,9 @@ pub fn place_code_cache(pid: Pid) -> io::Result<u64> {
     Ok(if loader >> 40 == 0 { CODE_CACHE.address() } else { (loader - (3 << 29)) & !((2 << 20) - 1) })
 }
 
-/// Maps the agent into the stopped `pid`, and lets it go from there.
-pub fn start_agent(pid: Pid) -> io::Result<()> {
+/// Maps the agent into the stopped `pid`, and lets it go from there. With a `code_cache` of zero the program
+/// runs its original code.
+pub fn start_agent(pid: Pid, image: u32, code_cache: u64) -> io::Result<()> {
     let start = ptrace::getregs(pid)?;
     if start.cs != CODE_SEGMENT_64 {
         return Ok(ptrace::detach(pid, None)?);
@@ -63,7 +64,16 @@ pub fn start_agent(pid: Pid) -> io::Result<()> {
         return Err(io::Error::from_raw_os_error(mapped.wrapping_neg() as i32));
     }
     ptrace::write(pid, first_instruction, original)?;
-    ptrace::setregs(pid, libc::user_regs_struct { rip: IMAGE.address(), r12: start.rip, ..start })?;
+    ptrace::setregs(
+        pid,
+        libc::user_regs_struct {
+            rip: IMAGE.address(),
+            r12: start.rip,
+            r13: image.into(),
+            r14: code_cache,
+            ..start
+        },
+    )?;
     Ok(ptrace::detach(pid, None)?)
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
-use ptfuzz_abi::layout::CONTROL_FD;
+use ptfuzz_abi::layout::{CONTROL_FD, MAIN_IMAGE, NO_IMAGE};
 use ptfuzz_abi::mailbox::{End, Event, Order, STOP_RUN, STOP_SIGNAL, STOP_WORKER, Settings};
 use ptfuzz_abi::obstacle::Obstacle;
 use rustix::process::{Signal, pidfd_send_signal};
@@ -62,7 +62,9 @@ pub struct Report {
 pub struct Session {
     instance: Instance,
     shared: Shared,
-    settings: Settings,
+    translates: bool,
+    /// Where the server has mapped the code cache, or zero.
+    code_cache: u64,
     pub output: Option<OutputPipes>,
     pub breakpoints: Breakpoints,
     /// The process that takes the next run.
@@ -80,7 +82,7 @@ pub struct Session {
 impl Session {
     /// Starts the target and its agent. [`Self::await_snapshot_point`] comes next.
     pub fn launch(sandbox: &Sandbox, config: &Config, translate: bool, cpu: usize) -> Result<Self, Error> {
-        let shared = Shared::new().map_err(Error::setup("create shared memory"))?;
+        let mut shared = Shared::new().map_err(Error::setup("create shared memory"))?;
         inject::store_agent(&shared).map_err(Error::setup("store the agent"))?;
         let pipes = (config.output == Output::Capture).then(OutputPipes::new).transpose();
         let (pipes, writers) = pipes.map_err(Error::setup("create a pipe"))?.unzip();
@@ -89,7 +91,6 @@ impl Session {
         let instance = sandbox.spawn(&Launch { stdout, stderr, extra_fds, cpu: Some(cpu), steady: true })?;
 
         let mut settings = Settings {
-            code_cache: translate.into(),
             memory_limit: sandbox.memory_limit().unwrap_or(0),
             identity: sandbox.identity(),
             input_is_stdin: sandbox.input_is_stdin(),
@@ -102,11 +103,13 @@ impl Session {
             .iter_mut()
             .zip(instance.input_path().as_os_str().as_bytes())
             .for_each(|(to, from)| *to = *from);
+        shared.set_settings(settings);
         let worker = instance.pid();
         let mut session = Self {
             instance,
             shared,
-            settings,
+            translates: translate,
+            code_cache: 0,
             output: pipes,
             breakpoints: Breakpoints::new(config.snapshot_at.clone(), config.exit_at.clone()),
             worker,
@@ -121,12 +124,11 @@ impl Session {
 
     /// Starts an agent that may come to the snapshot point.
     fn start_first_agent(&mut self, pid: Pid) -> std::io::Result<()> {
-        if self.settings.code_cache != 0 {
-            self.settings.code_cache = inject::place_code_cache(pid)?;
+        if self.translates {
+            self.code_cache = inject::place_code_cache(pid)?;
         }
         self.breakpoints.on_exec(pid).map_err(std::io::Error::other)?;
-        self.shared.set_settings(self.settings);
-        inject::start_agent(pid)
+        inject::start_agent(pid, MAIN_IMAGE, self.code_cache)
     }
 
     /// The process that holds the snapshot.
@@ -136,7 +138,12 @@ impl Session {
 
     /// What coverage needs to know of a target at its snapshot point.
     pub fn attachment(&self) -> Attachment<'_> {
-        Attachment { server: self.server(), shared: &self.shared, code_cache: self.settings.code_cache }
+        Attachment {
+            process: self.server(),
+            image: MAIN_IMAGE,
+            shared: &self.shared,
+            code_cache: self.code_cache,
+        }
     }
 
     /// Lets the target run up to its first touch of the input. Gives its end instead if it never gets there.
@@ -251,7 +258,7 @@ impl Session {
                 }
                 (Event::Exec, coverage) => {
                     answer = None;
-                    self.follow_exec(sender, coverage.is_none() && sender == self.server())?;
+                    self.follow_exec(sender, coverage.as_deref_mut())?;
                 }
                 (Event::CodeMapped { .. }, None) => self.breakpoints.on_code_mapped(self.instance.pid())?,
                 (Event::SnapshotPoint { trap }, None) => {
@@ -268,14 +275,22 @@ impl Session {
         }
     }
 
-    fn follow_exec(&mut self, pid: Pid, starting: bool) -> Result<(), Lost> {
-        let started = inject::follow_exec(&self.shared, pid).and_then(|executed| {
-            if !executed {
-                return Ok(());
-            }
-            if starting { self.start_first_agent(pid) } else { inject::start_agent(pid) }
-        });
-        started.map_err(|cause| Lost::Broken(format!("cannot follow it through execve: {cause}")))
+    /// `coverage` is `None` before the snapshot point.
+    fn follow_exec(&mut self, process: Pid, coverage: Option<&mut Coverage>) -> Result<(), Lost> {
+        let lost = |cause| Lost::Broken(format!("cannot follow it through execve: {cause}"));
+        if !inject::follow_exec(&self.shared, process).map_err(lost)? {
+            return Ok(());
+        }
+        if process == self.server() {
+            return self.start_first_agent(process).map_err(lost);
+        }
+        let code_cache = inject::place_code_cache(process).map_err(lost)?;
+        let target = Attachment { process, image: NO_IMAGE, shared: &self.shared, code_cache };
+        match coverage.map(|coverage| coverage.adopt(target)).transpose()?.flatten() {
+            Some(image) => inject::start_agent(process, image, code_cache),
+            None => inject::start_agent(process, NO_IMAGE, 0),
+        }
+        .map_err(lost)
     }
 
     /// Gives `answer` and waits. Asks the target to stop once it has had `limit`.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use memmap2::{MmapMut, MmapOptions};
 use nix::unistd::Pid;
-use ptfuzz_abi::layout::{Area, CODE_CACHE, INPUT, MAILBOX, PAYLOAD};
+use ptfuzz_abi::layout::{Area, CONTEXT, IMAGES, INPUT, MAILBOX, MAIN_IMAGE, PAYLOAD};
 use ptfuzz_abi::mailbox::{AGENT_TURN, Event, FUZZER_TURN, Mailbox, Settings};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::thread::futex;
@@ -25,12 +25,12 @@ pub struct Shared {
 impl Shared {
     pub fn new() -> io::Result<Self> {
         let file = File::from(memfd_create("ptfuzz", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
-        file.set_len(CODE_CACHE.end().into())?;
+        file.set_len(CONTEXT.position(IMAGES))?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         Ok(Self {
-            mailbox: map(&file, MAILBOX)?,
-            payload: map(&file, PAYLOAD)?,
-            input: map(&file, INPUT)?,
+            mailbox: map(&file, MAILBOX, MAIN_IMAGE)?,
+            payload: map(&file, PAYLOAD, MAIN_IMAGE)?,
+            input: map(&file, INPUT, MAIN_IMAGE)?,
             file,
         })
     }
@@ -39,8 +39,8 @@ impl Shared {
         self.file.as_fd()
     }
 
-    pub fn map(&self, area: Area) -> io::Result<MmapMut> {
-        map(&self.file, area)
+    pub fn map(&self, area: Area, image: u32) -> io::Result<MmapMut> {
+        map(&self.file, area, image)
     }
 
     /// Writes bytes that will lie at `address` once the target has mapped their area.
@@ -53,7 +53,7 @@ impl Shared {
         unsafe { &*self.mailbox.as_ptr().cast() }
     }
 
-    /// For an agent that is about to start.
+    /// Before the first agent starts.
     pub fn set_settings(&mut self, settings: Settings) {
         // SAFETY: as in `mailbox`, and no reference to it is alive.
         unsafe { (&raw mut (*self.mailbox.as_mut_ptr().cast::<Mailbox>()).settings).write(settings) }
@@ -117,7 +117,7 @@ impl Shared {
     }
 }
 
-fn map(file: &File, area: Area) -> io::Result<MmapMut> {
+fn map(file: &File, area: Area, image: u32) -> io::Result<MmapMut> {
     // SAFETY: the file is sealed against shrinking, and any bytes are valid in it.
-    unsafe { MmapOptions::new().offset(area.offset.into()).len(area.len).map_mut(file) }
+    unsafe { MmapOptions::new().offset(area.position(image)).len(area.len).map_mut(file) }
 }

@@ -61,7 +61,8 @@ core::arch::global_asm!(
     .globl agent_start, agent_syscall, agent_link, agent_signal, agent_restorer
     .globl agent_resume, agent_jump, agent_resume_end
 
-    # The fuzzer sends a new process here, with its real entry point in R12.
+    # The fuzzer sends a new process here, with its real entry point in R12, its image in R13 and the
+    # address for its code cache in R14.
     .pushsection .text.agent_start, "ax"
     agent_start:
         movabs rdi, {base}
@@ -78,6 +79,8 @@ core::arch::global_asm!(
         syscall
         mov rdi, r12
         mov rsi, rsp
+        mov rdx, r13
+        mov rcx, r14
         movabs rsp, {stack_top}
         call {start}
         jmp agent_leave

@@ -32,6 +32,10 @@ struct Region {
     bytes: Bytes,
 }
 
+/// The code of a program other than the one in use.
+#[derive(Default)]
+pub struct Regions(Vec<Region>);
+
 pub struct TargetCode {
     pub slots: SlotMap,
     /// File names given with `--cover`.
@@ -102,6 +106,10 @@ impl TargetCode {
                 if mapping.changeable { Bytes::Volatile } else { Bytes::AtSnapshot(vec![None; pages]) };
             self.add(mapping, bytes);
         }
+    }
+
+    pub fn exchange_regions(&mut self, other: &mut Regions) {
+        std::mem::swap(&mut self.regions, &mut other.0);
     }
 
     /// Names the process that waits for an answer, or none between runs.
