@@ -15,5 +15,6 @@ mod freshness;
 mod helpers;
 mod places;
 mod pt;
+mod runtimes;
 mod sandbox;
 mod transparency;

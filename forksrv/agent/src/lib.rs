@@ -15,6 +15,7 @@ mod machine;
 
 mod batch;
 mod calls;
+mod cycles;
 mod files;
 mod fuzzer;
 mod memory;

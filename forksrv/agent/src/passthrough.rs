@@ -135,7 +135,7 @@ fn signature(number: u32) -> Option<(&'static [Use], Yields)> {
 
 impl Agent {
     pub fn pass_by_table(&mut self, call: &Call) -> Reply {
-        let [a, b, c, ..] = call.args;
+        let [_, b, c, ..] = call.args;
         match call.number {
             __NR_sched_getaffinity => {
                 prepare_write(c, b);
@@ -146,11 +146,7 @@ impl Agent {
                 call.forward()
             }
             __NR_bind => self.bind(call),
-            // Go offers every file that it opens to epoll, which refuses; only success changes anything.
-            __NR_epoll_ctl => {
-                self.pass_only(call, &[Use::Fd, Use::Plain, Use::Fd])?;
-                call.forward().inspect(|_| self.change_behind(a as i32))
-            }
+            __NR_epoll_ctl => self.epoll_ctl(call),
             number => match signature(number) {
                 Some((uses, yields)) => self.pass(call, uses, yields),
                 None => self.pass_unknown(call),

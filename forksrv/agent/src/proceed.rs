@@ -28,6 +28,7 @@ pub extern "C" fn on_link() -> Leave {
     let event = Event::Link { exit: context().exit, site: context().site, target: context().target };
     let [address, _] = fuzzer::ask(event);
     let agent = agent();
+    agent.threads.note_new_code();
     agent.stand_at(address);
     if agent.in_cache.is_none() {
         // There is no code there. The real jump raises the real fault.

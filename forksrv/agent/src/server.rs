@@ -8,11 +8,12 @@ use linux_raw_sys::general::{
 use linux_raw_sys::prctl::PR_SET_CHILD_SUBREAPER;
 use ptfuzz_abi::buckets::Avx2;
 use ptfuzz_abi::mailbox::{End, Event, Order, is_crash};
+use ptfuzz_abi::obstacle::Obstacle;
 
 use crate::machine::fixed::{mailbox, registers};
 use crate::machine::kernel::{self, Stop};
 use crate::start::intercept_system_calls;
-use crate::{Agent, Process, Role, fail, files, fuzzer, memory, signals};
+use crate::{Agent, Process, Role, cycles, fail, files, fuzzer, memory, signals};
 
 /// The state that every run starts from, besides threads and memory.
 pub struct Snapshot {
@@ -53,6 +54,7 @@ impl Agent {
         self.process.input.take_snapshot(&self.settings);
         self.process.descriptors.take_snapshot();
         self.threads.take_snapshot();
+        cycles::intercept(false);
         memory::take_snapshot(self.code_cache);
         let inherited = files::Inherited::capture(&self.process.descriptors);
         self.snapshot =
@@ -98,8 +100,8 @@ impl Agent {
             }
             mailbox().lock.store(0, Release);
             memory::restore_shared();
-            if let Some(snapshot) = &self.snapshot {
-                snapshot.inherited.rewind_all();
+            if self.snapshot.as_ref().is_some_and(|snapshot| !snapshot.inherited.rewind_all()) {
+                fuzzer::ask(Event::Tainted(Obstacle::Files));
             }
         }
     }

@@ -22,7 +22,7 @@ use crate::machine::entry::{self, Leave};
 use crate::machine::fixed::{Global, context, mailbox};
 use crate::machine::kernel::{self, Reply};
 use crate::tasks::{Heritage, Ids, Threads};
-use crate::{Agent, Process, Role, fail, files, fuzzer, memory, signals};
+use crate::{Agent, Process, Role, cycles, fail, files, fuzzer, memory, signals};
 
 static AGENT: Global<Option<Agent>> = Global::new(None);
 
@@ -78,6 +78,7 @@ pub extern "C" fn on_start(entry_point: u64, stack: u64, image: u32, code_cache:
     context.registers.general[RSP] = stack;
     context.registers.rip = entry_point;
     context.registers.rflags = INITIAL_FLAGS;
+    cycles::intercept(heritage.role == Role::Starting);
     Fpu::reset();
     signals::catch_all();
     intercept_system_calls();

@@ -8,7 +8,7 @@ use ptfuzz_abi::mailbox::Event;
 use ptfuzz_abi::obstacle::Obstacle;
 
 use super::descriptors::{FIRST_HIDDEN, is_hidden};
-use super::each_vector;
+use super::{each_vector, file_status};
 use crate::calls::Call;
 use crate::machine::kernel::{Argument, Reply, Stop, error};
 use crate::machine::user;
@@ -20,8 +20,7 @@ use crate::{Agent, Role, fuzzer, memory};
 const MAX_TRANSFER: u64 = 0x7fff_f000;
 
 fn file_type(fd: i32) -> Option<u32> {
-    let mut status = user::zeroed::<stat>();
-    syscall!(__NR_fstat, fd, &mut status).ok().map(|_| status.st_mode & S_IFMT)
+    file_status(fd).map(|status| status.st_mode & S_IFMT)
 }
 
 impl Agent {
@@ -52,6 +51,9 @@ impl Agent {
             return Ok(());
         }
         descriptors.used.set(fd, true);
+        if usage != Use::ChangedFd && self.is_channel(fd) {
+            return Ok(());
+        }
         let consumes = || !matches!(file_type(fd), Some(S_IFREG | S_IFDIR | S_IFCHR) | None);
         if matches!(usage, Use::Sink | Use::ChangedFd) || usage == Use::Source && consumes() {
             self.change_behind(fd);
@@ -59,8 +61,26 @@ impl Agent {
         Ok(())
     }
 
+    /// Whether `fd` is one of the snapshot's pipes and their like, whose contents are put back after a run.
+    fn is_channel(&self, fd: i32) -> bool {
+        !self.process.descriptors.opened.contains(fd)
+            && self.snapshot.as_ref().is_some_and(|snapshot| snapshot.inherited.channels.members.contains(fd))
+    }
+
+    pub fn epoll_ctl(&mut self, call: &Call) -> Reply {
+        let [set, _, fd, ..] = call.args.map(|arg| arg as i32);
+        self.pass_only(call, &[Fd, Plain, Fd])?;
+        // Go offers every file that it opens to epoll, which refuses; only success changes anything.
+        call.forward()?;
+        // A copy stays in the set after it is closed, for as long as the original is open.
+        if !self.is_channel(set) || self.process.descriptors.copies.contains(fd) {
+            self.change_behind(set);
+        }
+        Ok(0)
+    }
+
     /// Sees to it that a change to the object behind `fd` is undone.
-    pub fn change_behind(&mut self, fd: i32) {
+    fn change_behind(&mut self, fd: i32) {
         let descriptors = &mut self.process.descriptors;
         if self.snapshot.is_none() || !descriptors.is_inherited(fd) || descriptors.changed.contains(fd) {
             return;

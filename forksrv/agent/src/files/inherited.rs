@@ -3,7 +3,8 @@
 use arrayvec::ArrayVec;
 use linux_raw_sys::general::*;
 
-use super::descriptors::{Descriptors, FIRST_HIDDEN, HERITAGE_FD};
+use super::channels::Channels;
+use super::descriptors::{Descriptors, FIRST_HIDDEN, FdSet, HERITAGE_FD};
 use crate::fail;
 
 const MAX_INHERITED: usize = (HERITAGE_FD - FIRST_HIDDEN - 1) as usize;
@@ -29,6 +30,7 @@ impl Entry {
 
 pub struct Inherited {
     entries: ArrayVec<Entry, MAX_INHERITED>,
+    pub channels: Channels,
     directory: Option<u64>,
     umask: u64,
 }
@@ -40,6 +42,7 @@ fn hide(fd: u64) -> Option<u64> {
 impl Inherited {
     pub fn capture(descriptors: &Descriptors) -> Self {
         let mut entries = ArrayVec::new();
+        let mut open = FdSet::default();
         for fd in 0..FIRST_HIDDEN {
             let Ok(flags) = syscall!(__NR_fcntl, fd, F_GETFD) else { continue };
             let Some(spare) = hide(fd as u64).filter(|_| !entries.is_full()) else {
@@ -47,6 +50,7 @@ impl Inherited {
                     "the target has more than {MAX_INHERITED} files open before it reads its input"
                 ))
             };
+            open.set(fd, true);
             entries.push(Entry {
                 fd,
                 spare,
@@ -64,12 +68,15 @@ impl Inherited {
         });
         let umask = syscall!(__NR_umask, 0).unwrap_or(0);
         let _ = syscall!(__NR_umask, umask);
-        Self { entries, directory, umask }
+        let channels = Channels::capture(open, descriptors.outputs).unwrap_or_default();
+        Self { entries, channels, directory, umask }
     }
 
-    /// Undoes, from the server, what a worker did to the open files that the two share.
-    pub fn rewind_all(&self) {
+    /// Undoes, from the server, what a worker did to the open files that the two share, and tells whether that
+    /// worked.
+    pub fn rewind_all(&self) -> bool {
         self.entries.iter().for_each(Entry::rewind);
+        self.channels.rewind()
     }
 
     /// Undoes what a run did, and tells whether that worked.
@@ -86,6 +93,9 @@ impl Inherited {
             if run.used.contains(entry.fd) {
                 entry.rewind();
             }
+        }
+        if run.used.iter().any(|fd| self.channels.members.contains(fd)) {
+            complete &= self.channels.rewind();
         }
         if run.file_context_changed {
             let _ = syscall!(__NR_umask, self.umask);

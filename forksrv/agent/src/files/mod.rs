@@ -1,15 +1,17 @@
 //! Descriptors, paths, and the input and output that are served without the kernel.
 
 mod calls;
+mod channels;
 mod descriptors;
 mod inherited;
 mod input;
 
+use arrayvec::ArrayVec;
 pub use descriptors::{Descriptors, FdSet, HERITAGE_FD, is_hidden};
 pub use inherited::Inherited;
 pub use input::Input;
 use linux_raw_sys::errno::EINVAL;
-use linux_raw_sys::general::UIO_MAXIOV;
+use linux_raw_sys::general::{__NR_close, __NR_fstat, __NR_open, __NR_read, O_RDONLY, UIO_MAXIOV, stat};
 
 use crate::machine::kernel::{Reply, error};
 use crate::machine::user;
@@ -29,4 +31,26 @@ pub fn each_vector(vectors: u64, count: u64, mut transfer: impl FnMut(u64, u64) 
         }
     }
     Ok(total)
+}
+
+fn file_status(fd: i32) -> Option<stat> {
+    let mut status = user::zeroed::<stat>();
+    syscall!(__NR_fstat, fd, &mut status).is_ok().then_some(status)
+}
+
+/// Hands the start of each line of a file to `visit`. `path` ends in a zero byte.
+pub fn each_line(path: &[u8], mut visit: impl FnMut(&[u8])) -> Option<()> {
+    let file = syscall!(__NR_open, path, O_RDONLY).ok()?;
+    let mut buffer = [0_u8; 4096];
+    let mut line = ArrayVec::<u8, 128>::new();
+    while let Ok(len @ 1..) = syscall!(__NR_read, file, &mut buffer, 4096) {
+        for &byte in &buffer[..len as usize] {
+            if byte == b'\n' {
+                visit(&line.take());
+            } else {
+                let _ = line.try_push(byte);
+            }
+        }
+    }
+    syscall!(__NR_close, file).ok().map(drop)
 }

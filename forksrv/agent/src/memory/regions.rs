@@ -4,12 +4,13 @@ use core::ops::Range;
 
 use arrayvec::ArrayVec;
 use linux_raw_sys::general::{
-    __NR_close, __NR_getrlimit, __NR_mmap, __NR_open, __NR_read, MAP_ANONYMOUS, MAP_FIXED_NOREPLACE,
-    MAP_NORESERVE, MAP_PRIVATE, O_RDONLY, PROT_EXEC, PROT_READ, PROT_WRITE, RLIMIT_STACK,
+    __NR_getrlimit, __NR_mmap, MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, PROT_EXEC,
+    PROT_READ, PROT_WRITE, RLIMIT_STACK,
 };
 use ptfuzz_abi::layout::{ATTIC, BASE, CODE_CACHE, PAGE};
 
 use crate::fail;
+use crate::files::each_line;
 use crate::machine::user;
 
 /// The kernel's default limit on mappings.
@@ -58,24 +59,17 @@ impl Regions {
     }
 
     pub fn capture(&mut self, code_cache: u64) {
-        let Ok(maps) = syscall!(__NR_open, c"/proc/self/maps", O_RDONLY) else {
-            fail(format_args!("cannot read /proc/self/maps; ptfuzz needs /proc to be mounted"))
-        };
-        let mut buffer = [0_u8; PAGE];
-        let mut line = ArrayVec::<u8, 128>::new();
-        while let Ok(len @ 1..) = syscall!(__NR_read, maps, &mut buffer, PAGE) {
-            for &byte in &buffer[..len as usize] {
-                if byte != b'\n' {
-                    // Only the start of a line matters, and of the name only whether it is in brackets.
-                    let _ = line.try_push(byte);
-                } else if let Some((region, name)) = parse(&line.take()) {
-                    let own = region.start == code_cache
-                        || (BASE..BASE + u64::from(CODE_CACHE.end())).contains(&region.start);
-                    self.add(region, name, own);
-                }
+        // Only the start of a line matters, and of the name only whether it is in brackets.
+        let listed = each_line(b"/proc/self/maps\0", |line| {
+            if let Some((region, name)) = parse(line) {
+                let own = region.start == code_cache
+                    || (BASE..BASE + u64::from(CODE_CACHE.end())).contains(&region.start);
+                self.add(region, name, own);
             }
+        });
+        if listed.is_none() {
+            fail(format_args!("cannot read /proc/self/maps; ptfuzz needs /proc to be mounted"))
         }
-        let _ = syscall!(__NR_close, maps);
         self.copy_shared();
     }
 

@@ -115,7 +115,7 @@ pub extern "C" fn on_signal(signal: u32, info: &Info, frame: &mut SignalContext)
             return agent.enter_call();
         }
         registers().general[RAX] = u64::from(ENOSYS).wrapping_neg();
-    } else if fault {
+    } else if fault && !(signal == SIGSEGV && agent.snapshot.is_none() && agent.read_cycle_counter()) {
         agent.take_fault(*info, frame);
     }
     agent.proceed()

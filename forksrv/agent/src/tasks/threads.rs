@@ -12,7 +12,6 @@ use ptfuzz_abi::context::Registers;
 use ptfuzz_abi::context::reg::{RAX, RSP};
 use ptfuzz_abi::mailbox::STOP_SIGNAL;
 
-use crate::Agent;
 use crate::calls::Call;
 use crate::machine::cpu::Fpu;
 use crate::machine::fixed::{Global, registers};
@@ -21,9 +20,12 @@ use crate::machine::user::{self, NANOS};
 use crate::passthrough::{Use, Yields};
 use crate::signals::ThreadSignals;
 use crate::start::set_fs_base;
+use crate::{Agent, Role};
 
 const MAX_THREADS: usize = 512;
 const TICK: Duration = Duration::from_millis(1);
+/// Longer than most programs take to start, so that they reach the snapshot point the same way each time.
+const START_UP_TICK: Duration = Duration::from_millis(25);
 
 type List = ArrayVec<Thread, MAX_THREADS>;
 
@@ -124,6 +126,11 @@ impl Threads {
         self.ticks = self.ticks.saturating_add(1);
     }
 
+    /// A thread that gets to new code is not spinning, and the time that translation takes must not end its turn.
+    pub fn note_new_code(&mut self) {
+        self.ticks = 0;
+    }
+
     pub fn is_overdue(&self) -> bool {
         self.ticks >= 2
     }
@@ -156,7 +163,7 @@ impl Threads {
         self.load(self.current_at_snapshot);
         self.note_progress();
         if !self.is_alone() {
-            self.start_ticker();
+            self.start_ticker(TICK);
         }
     }
 
@@ -173,14 +180,14 @@ impl Threads {
     }
 
     /// The ticker counts CPU time, so it is silent while the process waits.
-    fn start_ticker(&mut self) {
+    fn start_ticker(&mut self, tick: Duration) {
         let pid = syscall!(__NR_getpid).unwrap_or(0);
         if core::mem::replace(&mut self.ticking_in, pid) != pid {
             let mut event = [0_i32; 16];
             (event[2], event[3]) = (STOP_SIGNAL, SIGEV_SIGNAL as i32);
             let mut timer = 0_i32;
             let _ = syscall!(__NR_timer_create, CLOCK_THREAD_CPUTIME_ID, &event, &mut timer).and_then(|_| {
-                syscall!(__NR_timer_settime, timer, 0, &[user::time_fields(TICK, NANOS); 2], 0)
+                syscall!(__NR_timer_settime, timer, 0, &[user::time_fields(tick, NANOS); 2], 0)
             });
         }
     }
@@ -214,7 +221,7 @@ impl Agent {
             thread.registers.general[RSP] = stack;
         }
         LIVE.get().push(thread);
-        self.threads.start_ticker();
+        self.threads.start_ticker(if self.role == Role::Starting { START_UP_TICK } else { TICK });
         Ok(id.into())
     }
 
