@@ -7,6 +7,7 @@
 mod support;
 
 mod bad_input;
+mod batches;
 mod bench_set;
 mod campaign;
 mod edges;
@@ -15,6 +16,7 @@ mod freshness;
 mod helpers;
 mod places;
 mod pt;
+mod random_programs;
 mod runtimes;
 mod sandbox;
 mod transparency;

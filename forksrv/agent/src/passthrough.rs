@@ -6,6 +6,7 @@ use linux_raw_sys::general::*;
 use crate::calls::Call;
 use crate::machine::kernel::{Reply, Stop, error};
 use crate::machine::user;
+use crate::memory::prepare_write;
 use crate::{Agent, files, memory};
 
 /// What a call does with an argument.
@@ -219,13 +220,6 @@ impl Agent {
             }
         }
         Ok(())
-    }
-}
-
-/// Lets the kernel write to the target's memory.
-pub fn prepare_write(address: u64, len: u64) {
-    if memory::is_tracking() {
-        user::touch(address, len);
     }
 }
 

@@ -128,7 +128,7 @@ pub fn path<'a>(address: u64) -> Result<&'a [u8], Stop> {
 pub fn touch(address: u64, len: u64) {
     let mut at = address;
     // SAFETY: no byte changes, and the signal handler turns a fault into `false`.
-    while address != 0 && at.wrapping_sub(address) < len && unsafe { agent_touch(at) } {
+    while at.wrapping_sub(address) < len && unsafe { agent_touch(at) } {
         at = (at | (PAGE as u64 - 1)) + 1;
     }
 }

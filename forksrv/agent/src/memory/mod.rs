@@ -11,6 +11,7 @@ use tracker::tracker;
 
 use crate::calls::Call;
 use crate::machine::fixed::Global;
+use crate::machine::user;
 
 /// What to tell the fuzzer if this worker turns out not to restore itself.
 static OBSTACLE: Global<Obstacle> = Global::new(Obstacle::Declined);
@@ -52,6 +53,15 @@ pub fn obstacle() -> Obstacle {
 /// Deals with a write fault if it comes from the tracking, and tells whether it did.
 pub fn on_write_fault(address: u64) -> bool {
     tracker().on_write_fault(address)
+}
+
+/// Lets the kernel write to the target's memory.
+pub fn prepare_write(address: u64, len: u64) {
+    let mut rest = address..address.saturating_add(len);
+    while let Some(piece) = tracker().piece(rest.clone()).filter(|_| address != 0) {
+        user::touch(piece.start, piece.end - piece.start);
+        rest.start = piece.end;
+    }
 }
 
 /// Brings the address space back to the snapshot, and tells whether that worked.

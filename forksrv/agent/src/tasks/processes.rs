@@ -8,7 +8,7 @@ use crate::calls::Call;
 use crate::machine::fixed::registers;
 use crate::machine::kernel::{Argument, Reply, Stop};
 use crate::machine::user;
-use crate::passthrough::prepare_write;
+use crate::memory::prepare_write;
 use crate::server::note_child_death;
 use crate::start::intercept_system_calls;
 use crate::{Agent, Role, fuzzer, memory, signals};

@@ -10,7 +10,8 @@ use crate::Agent;
 use crate::calls::Call;
 use crate::machine::kernel::{Argument, Reply, Stop};
 use crate::machine::user::{self, NANOS};
-use crate::passthrough::{Use, prepare_write};
+use crate::memory::prepare_write;
+use crate::passthrough::Use;
 
 /// How long to leave the core to other processes before looking again.
 const NAP: Duration = Duration::from_micros(50);
