@@ -2,15 +2,13 @@
 
 import argparse
 import json
-import os
 import subprocess
-import sys
 from pathlib import Path
 
 from . import report, seeds
-from .cli import release_build
+from .options import add_shared_options, ptfuzz_executable, run_script
 from .programs import BENCH_SET, Program
-from .shell import CHECKOUT, BenchError, note
+from .shell import BenchError, note
 from .trials import Campaign, Entrant, Track, fixed_corpus, folder_in_memory
 
 MOST_LOST_SHARE = 0.001
@@ -20,19 +18,10 @@ def parse_arguments() -> argparse.Namespace:
     """The command line."""
     names = [program.name for program in BENCH_SET]
     parser = argparse.ArgumentParser(prog="scripts/test-pt", description=__doc__)
-    add = parser.add_argument
-    add("--programs", nargs="+", choices=names, default=names, help="default: those that are installed")
-    add("--seconds", type=int, default=15, help="length of each campaign (default: %(default)s)")
-    add("--core", type=int, default=min(os.sched_getaffinity(0)), help="(default: %(default)s)")
-    add("--ptfuzz", type=Path, metavar="FILE", help="the executable to test (default: a release build)")
-    add("--work", type=Path, default=CHECKOUT / "target/test-pt", help="results (default: %(default)s)")
-    add("--emulated", action="store_true", help="use emulated PT, which tests this script and no hardware")
-    options = parser.parse_args()
-    if options.seconds < 1:
-        parser.error("--seconds must be at least 1")
-    if options.core not in os.sched_getaffinity(0):
-        parser.error(f"--core must be one of {sorted(os.sched_getaffinity(0))}")
-    return options
+    add_shared_options(parser, names, "ptfuzz-test-pt", with_seeds=False)
+    parser.add_argument("--emulated", action="store_true", help="use emulated PT, to test this script")
+    parser.set_defaults(seconds=15)
+    return parser.parse_args()
 
 
 def consult_doctor(ptfuzz: Path, options: argparse.Namespace) -> list[str]:
@@ -110,8 +99,7 @@ def try_program(program: Program, ptfuzz: Path, options: argparse.Namespace) -> 
 
 def run(options: argparse.Namespace) -> None:
     """Raises if anything is wrong."""
-    options.work = options.work.resolve()
-    ptfuzz = (options.ptfuzz or release_build()).resolve()
+    ptfuzz = ptfuzz_executable(options)
     complaints = consult_doctor(ptfuzz, options)
     rows = []
     for program in (program for program in BENCH_SET if program.name in options.programs):
@@ -133,10 +121,5 @@ def run(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    """Runs the test, ending with a message rather than a traceback."""
-    try:
-        run(parse_arguments())
-    except (BenchError, OSError, subprocess.CalledProcessError) as error:
-        sys.exit(f"test-pt: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    """Runs the test."""
+    run_script("test-pt", lambda: run(parse_arguments()))

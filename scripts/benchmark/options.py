@@ -1,4 +1,4 @@
-"""What the command lines of `scripts/bench` and `scripts/sweep` share."""
+"""What the command lines of `scripts/bench`, `scripts/sweep` and `scripts/test-pt` share."""
 
 import argparse
 import os
@@ -22,7 +22,9 @@ def absolute(text: str) -> Path:
     return Path(text).resolve()
 
 
-def add_shared_options(parser: argparse.ArgumentParser, programs: Sequence[str], cache_name: str) -> None:
+def add_shared_options(
+    parser: argparse.ArgumentParser, programs: Sequence[str], cache_name: str, *, with_seeds: bool = True
+) -> None:
     """Adds the options that choose programs, time, core, executable and folder."""
     work = absolute(os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")) / cache_name
     cores = sorted(os.sched_getaffinity(0))
@@ -32,7 +34,8 @@ def add_shared_options(parser: argparse.ArgumentParser, programs: Sequence[str],
     add("--core", type=int, choices=cores, default=cores[-1], metavar="CORE", help="(default: %(default)s)")
     add("--ptfuzz", type=absolute, metavar="FILE", help="the executable to time (default: a release build)")
     add("--work", type=absolute, default=work, help="builds and results (default: %(default)s)")
-    add("--seeds-only", action="store_true", help="write WORK/seeds and stop")
+    if with_seeds:
+        add("--seeds-only", action="store_true", help="write WORK/seeds and stop")
 
 
 def ptfuzz_executable(options: argparse.Namespace) -> Path:

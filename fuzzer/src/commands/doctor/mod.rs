@@ -70,13 +70,15 @@ impl Finding {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut findings = tracing::examine(args.emulated);
+    let mut findings = limits::examine();
+    let is_usable = |findings: &[Finding]| findings.iter().all(|finding| finding.status != Status::Broken);
+    // Starting a target beyond a limit would fail, or with SIGXFSZ end this process.
+    findings.extend(tracing::examine(is_usable(&findings), args.emulated));
     findings.push(match ebpf::probe() {
         Ok(()) => Finding::ok("ebpf", "the observer loads"),
         Err(unavailable) => Finding::limited("ebpf", &unavailable, unavailable.fix()),
     });
-    findings.extend(limits::examine());
-    let can_fuzz = findings.iter().all(|finding| finding.status != Status::Broken);
+    let can_fuzz = is_usable(&findings);
 
     let as_json = |Finding { topic, status, found, fix, .. }: &Finding| json!({ "topic": topic, "status": status.name(), "found": found, "fix": fix });
     let checks: Vec<Value> = findings.iter().map(as_json).collect();

@@ -15,12 +15,13 @@ const ALLOW_NAMESPACES: &str = "allow user namespaces: `sudo sysctl user.max_use
     `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`, and for a container `--security-opt \
     seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`";
 
-pub fn examine(emulated: bool) -> Vec<Finding> {
+pub fn examine(may_start: bool, emulated: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut config = Config::default();
-    let can_start = match SelfCheck::new(&config) {
-        Ok(check) => start(&check, &mut config, &mut findings),
-        Err(error) => {
+    let can_start = match may_start.then(|| SelfCheck::new(&config)) {
+        None => false,
+        Some(Ok(check)) => start(&check, &mut config, &mut findings),
+        Some(Err(error)) => {
             findings.push(Finding::broken(
                 "self-check",
                 error,
