@@ -2,26 +2,35 @@
 
 use std::mem::offset_of;
 
-use ptfuzz_abi::context::Context;
+use ptfuzz_abi::context::{Context, Scratch};
+use ptfuzz_abi::layout::{Area, SCRATCH};
 
 use crate::cache::Writer;
 
 /// A general register's number in an instruction.
 pub type Reg = usize;
 
-/// Offsets from GS.
-pub mod gs {
-    use super::{Context, Reg, offset_of};
+/// A variable in the target.
+#[derive(Clone, Copy)]
+pub enum Cell {
+    /// So many bytes into an area near the code cache.
+    Near(Area, usize),
+    /// At this offset from GS.
+    Gs(usize),
+    /// An element of the array at this offset from GS, by an index register and the logarithm of its size.
+    Element(u32, Reg, u8),
+}
 
-    pub const TARGET: u32 = offset_of!(Context, target) as u32;
-    pub const SITE: u32 = offset_of!(Context, site) as u32;
-    pub const EXIT: u32 = offset_of!(Context, exit) as u32;
-    pub const LOGGED: u32 = offset_of!(Context, logged) as u32;
-    pub const SYSCALL_ENTRY: u32 = offset_of!(Context, syscall_entry) as u32;
-    pub const LINK_ENTRY: u32 = offset_of!(Context, link_entry) as u32;
+impl Cell {
+    pub const TARGET: Self = Self::Near(SCRATCH, offset_of!(Scratch, target));
+    pub const SITE: Self = Self::Near(SCRATCH, offset_of!(Scratch, site));
+    pub const EXIT: Self = Self::Near(SCRATCH, offset_of!(Scratch, exit));
+    pub const LOGGED: Self = Self::Gs(offset_of!(Context, logged));
+    pub const SYSCALL_ENTRY: Self = Self::Gs(offset_of!(Context, syscall_entry));
+    pub const LINK_ENTRY: Self = Self::Gs(offset_of!(Context, link_entry));
 
-    pub const fn spill(reg: Reg) -> u32 {
-        (offset_of!(Context, spill) + 8 * reg) as u32
+    const fn spill(reg: Reg) -> Self {
+        Self::Near(SCRATCH, offset_of!(Scratch, spill) + 8 * reg)
     }
 }
 
@@ -53,67 +62,62 @@ impl Writer<'_> {
         self.bytes(&value.to_le_bytes());
     }
 
-    /// `opcode reg, gs:[offset]`, or with an index, `gs:[offset + index << scale]`.
-    fn gs_operand(&mut self, width: Width, opcode: u8, reg: Reg, offset: u32, index: Option<(Reg, u8)>) {
-        self.bytes(&[GS_PREFIX]);
+    /// `opcode reg, cell`, and then `immediate`.
+    fn cell_operand(&mut self, width: Width, opcode: u8, reg: Reg, cell: Cell, immediate: &[u8]) {
+        let (sib, displacement) = match cell {
+            Cell::Near(area, offset) => (None, area.near(self.base()) + offset as u64),
+            Cell::Gs(offset) => (Some(0x25), offset as u64),
+            Cell::Element(offset, index, scale) => (Some(scale << 6 | (index as u8) << 3 | 5), offset.into()),
+        };
+        if sib.is_some() {
+            self.bytes(&[GS_PREFIX]);
+        }
         self.rex(width, reg, 0);
-        let sib = index.map_or(0x25, |(index, scale)| scale << 6 | (index as u8) << 3 | 5);
-        self.bytes(&[opcode, (reg as u8 & 7) << 3 | 4, sib]);
-        self.dword(offset);
+        let reg = (reg as u8 & 7) << 3;
+        if let Some(sib) = sib {
+            self.bytes(&[opcode, reg | 4, sib]);
+            self.dword(displacement as u32);
+        } else {
+            self.bytes(&[opcode, reg | 5]);
+            self.displacement(displacement - immediate.len() as u64);
+        }
+        self.bytes(immediate);
     }
 
-    pub fn load_gs(&mut self, width: Width, reg: Reg, offset: u32) {
-        self.gs_operand(width, 0x8b, reg, offset, None);
+    pub fn load_cell(&mut self, width: Width, reg: Reg, cell: Cell) {
+        self.cell_operand(width, 0x8b, reg, cell, &[]);
     }
 
-    pub fn store_gs(&mut self, width: Width, offset: u32, reg: Reg) {
-        self.gs_operand(width, 0x89, reg, offset, None);
+    pub fn store_cell(&mut self, width: Width, cell: Cell, reg: Reg) {
+        self.cell_operand(width, 0x89, reg, cell, &[]);
     }
 
     pub fn spill(&mut self, reg: Reg) {
-        self.store_gs(Width::Qword, gs::spill(reg), reg);
+        self.store_cell(Width::Qword, Cell::spill(reg), reg);
     }
 
     pub fn reload(&mut self, reg: Reg) {
-        self.load_gs(Width::Qword, reg, gs::spill(reg));
+        self.load_cell(Width::Qword, reg, Cell::spill(reg));
     }
 
-    pub fn set_gs(&mut self, offset: u32, value: u32) {
-        self.gs_operand(Width::Dword, 0xc7, 0, offset, None);
-        self.dword(value);
+    pub fn set_cell(&mut self, cell: Cell, value: u32) {
+        self.cell_operand(Width::Dword, 0xc7, 0, cell, &value.to_le_bytes());
     }
 
-    /// Stores `value` in element `index` of the array of dwords at `offset`.
-    pub fn set_gs_element(&mut self, offset: u32, index: Reg, value: u32) {
-        self.gs_operand(Width::Dword, 0xc7, 0, offset, Some((index, 2)));
-        self.dword(value);
+    pub fn compare_cell(&mut self, cell: Cell, value: u32) {
+        self.cell_operand(Width::Dword, 0x81, 7, cell, &value.to_le_bytes());
     }
 
-    /// Loads element `index` of the array of qwords at `offset`.
-    pub fn load_gs_element(&mut self, reg: Reg, offset: u32, index: Reg) {
-        self.gs_operand(Width::Qword, 0x8b, reg, offset, Some((index, 3)));
+    pub fn increment_cell(&mut self, cell: Cell) {
+        self.cell_operand(Width::Dword, 0xff, 0, cell, &[]);
     }
 
-    pub fn compare_gs(&mut self, offset: u32, value: u32) {
-        self.gs_operand(Width::Dword, 0x81, 7, offset, None);
-        self.dword(value);
+    pub fn add_cell(&mut self, reg: Reg, cell: Cell) {
+        self.cell_operand(Width::Dword, 0x03, reg, cell, &[]);
     }
 
-    pub fn increment_gs(&mut self, offset: u32) {
-        self.gs_operand(Width::Dword, 0xff, 0, offset, None);
-    }
-
-    pub fn add_gs(&mut self, reg: Reg, offset: u32) {
-        self.gs_operand(Width::Dword, 0x03, reg, offset, None);
-    }
-
-    pub fn jump_gs(&mut self, offset: u32) {
-        self.gs_operand(Width::Dword, 0xff, 4, offset, None);
-    }
-
-    /// Jumps through element `index` of the array of qwords at `offset`.
-    pub fn jump_gs_element(&mut self, offset: u32, index: Reg) {
-        self.gs_operand(Width::Dword, 0xff, 4, offset, Some((index, 3)));
+    pub fn jump_through(&mut self, cell: Cell) {
+        self.cell_operand(Width::Dword, 0xff, 4, cell, &[]);
     }
 
     /// Loads a constant and leaves the flags alone.

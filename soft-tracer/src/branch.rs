@@ -4,7 +4,7 @@ use iced_x86::{Code as Opcode, FlowControl, Instruction};
 use ptfuzz_abi::context::reg::{RAX, RCX, RSP};
 use ptfuzz_abi::layout::{COUNTERS, PROBE_LOG};
 
-use crate::asm::{Reg, Width, gs};
+use crate::asm::{Cell, Reg, Width};
 use crate::fetch::Fetched;
 use crate::graph::{EdgeId, ProbeKind};
 use crate::liveness::Dead;
@@ -123,10 +123,10 @@ impl Translator {
             return;
         }
         let probe = self.graph.probe(edge);
-        let counter = COUNTERS.offset + 4 * probe;
+        let counter = Cell::Near(COUNTERS, 4 * probe as usize);
         let mut out = self.cache.code();
         if self.recording == Recording::Count && dead.flags_but_carry() {
-            return out.increment_gs(counter);
+            return out.increment_cell(counter);
         }
         // The agent finds the log's position in RCX when the log overflows.
         let free = dead.any_register().filter(|&reg| self.recording == Recording::Count || reg == RCX);
@@ -134,13 +134,13 @@ impl Translator {
         if free.is_none() {
             out.spill(reg);
         }
-        let cell = if self.recording == Recording::Count { counter } else { gs::LOGGED };
-        out.load_gs(Width::Dword, reg, cell);
+        let cell = if self.recording == Recording::Count { counter } else { Cell::LOGGED };
+        out.load_cell(Width::Dword, reg, cell);
         if self.recording == Recording::Log {
-            out.set_gs_element(PROBE_LOG.offset, reg, probe);
+            out.set_cell(Cell::Element(PROBE_LOG.offset, reg, 2), probe);
         }
         out.advance(Width::Dword, reg, 1);
-        out.store_gs(Width::Dword, cell, reg);
+        out.store_cell(Width::Dword, cell, reg);
         if free.is_none() {
             out.reload(reg);
         }
@@ -177,7 +177,7 @@ impl Translator {
         }
         let mut out = self.cache.code();
         out.load_constant(RCX, instruction.next_ip());
-        out.jump_gs(gs::SYSCALL_ENTRY);
+        out.jump_through(Cell::SYSCALL_ENTRY);
         None
     }
 }

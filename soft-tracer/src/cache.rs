@@ -22,6 +22,11 @@ impl Writer<'_> {
         self.base + *self.cursor as u64
     }
 
+    /// Where the target has mapped the cache.
+    pub fn base(&self) -> u64 {
+        self.base
+    }
+
     pub fn bytes(&mut self, bytes: &[u8]) {
         self.memory[*self.cursor..][..bytes.len()].copy_from_slice(bytes);
         *self.cursor += bytes.len();

@@ -14,7 +14,7 @@ use ptfuzz_abi::context::INDIRECT_EXIT;
 use ptfuzz_abi::context::reg::{RAX, RCX, RSP};
 use ptfuzz_abi::layout::LOOKUP;
 
-use crate::asm::{NOT_EQUAL, Width, gs};
+use crate::asm::{Cell, NOT_EQUAL, Width};
 use crate::cache::{Cache, Writer};
 use crate::graph::{ANYWHERE, EdgeId, Probe, ProbeKind};
 use crate::liveness::Dead;
@@ -24,13 +24,13 @@ use crate::{Code, Recording};
 
 /// Each table is indexed by 16 bits, which `movzx` extracts without touching the flags.
 const ENTRIES: usize = 1 << 16;
-const RETURN_TABLE: u32 = LOOKUP.offset;
-const EDGE_TABLE: u32 = LOOKUP.offset + 8 * ENTRIES as u32;
+const RETURN_ENTRY: Cell = Cell::Element(LOOKUP.offset, RAX, 3);
+const EDGE_ENTRY: Cell = Cell::Element(LOOKUP.offset + 8 * ENTRIES as u32, RCX, 3);
 
 /// The two tables and the stubs that all dispatches share.
 pub struct Lookup {
     tables: MmapMut,
-    /// Starts a dispatch from the context's `target` and `site`. The first code in the cache.
+    /// Starts a dispatch from the scratch area's `target` and `site`. The first code in the cache.
     pub enter: u64,
     /// Goes on from a return that landed in the wrong place.
     stray_return: u64,
@@ -47,28 +47,28 @@ impl Lookup {
     pub fn emit_stubs(&mut self, cache: &mut Cache) {
         let mut out = cache.code();
         let hash_and_jump = |out: &mut Writer| {
-            out.add_gs(RCX, gs::SITE);
+            out.add_cell(RCX, Cell::SITE);
             out.low_word(RCX, RCX);
-            out.jump_gs_element(EDGE_TABLE, RCX);
+            out.jump_through(EDGE_ENTRY);
         };
         self.enter = out.here();
         out.spill(RAX);
         out.spill(RCX);
         out.save_flags();
-        out.load_gs(Width::Qword, RCX, gs::TARGET);
+        out.load_cell(Width::Qword, RCX, Cell::TARGET);
         hash_and_jump(&mut out);
 
         self.stray_return = out.here();
         out.store(RSP, -8, RCX);
-        out.store_gs(Width::Qword, gs::TARGET, RCX);
+        out.store_cell(Width::Qword, Cell::TARGET, RCX);
         hash_and_jump(&mut out);
 
         self.unknown_edge = out.here();
         out.restore_flags();
         out.reload(RAX);
         out.reload(RCX);
-        out.set_gs(gs::EXIT, INDIRECT_EXIT);
-        out.jump_gs(gs::LINK_ENTRY);
+        out.set_cell(Cell::EXIT, INDIRECT_EXIT);
+        out.jump_through(Cell::LINK_ENTRY);
     }
 
     pub fn clear(&mut self) {
@@ -154,11 +154,11 @@ impl Translator {
     fn dispatch(&mut self, code: &mut dyn Code, from: u64) -> Option<u64> {
         let site = self.graph.site_number(from, ProbeKind::Indirect);
         let hashed = |out: &mut Writer| {
-            out.set_gs(gs::SITE, site);
-            out.store_gs(Width::Qword, gs::TARGET, RCX);
+            out.set_cell(Cell::SITE, site);
+            out.store_cell(Width::Qword, Cell::TARGET, RCX);
             out.advance(Width::Dword, RCX, site as i32);
             out.low_word(RCX, RCX);
-            out.jump_gs_element(EDGE_TABLE, RCX);
+            out.jump_through(EDGE_ENTRY);
         };
         self.cache.code().save_flags();
 
@@ -194,9 +194,9 @@ impl Translator {
         let covered = code.region(from).is_some_and(|region| region.covered);
         let site = self.graph.site_number(if covered { from } else { ANYWHERE }, ProbeKind::Return);
         out.low_word(RAX, RCX);
-        out.load_gs_element(RAX, RETURN_TABLE, RAX);
+        out.load_cell(Width::Qword, RAX, RETURN_ENTRY);
         out.store(RSP, 0, RAX);
-        out.set_gs(gs::SITE, site);
+        out.set_cell(Cell::SITE, site);
         out.save_flags();
         out.ret();
         None
@@ -230,7 +230,7 @@ impl Translator {
         let Probe { from, to, kind, .. } = self.graph.edges[edge].what;
         let site = self.graph.site_number(from, kind);
         let next = self.lookup.push_edge(site, to, self.cache.here());
-        self.cache.code().load_gs(Width::Qword, RCX, gs::TARGET);
+        self.cache.code().load_cell(Width::Qword, RCX, Cell::TARGET);
         self.expect_destination(to, next);
         self.expect_site(site, next);
         self.arrive(code, edge)
@@ -245,7 +245,7 @@ impl Translator {
 
     fn expect_site(&mut self, site: u32, otherwise: u64) {
         let mut out = self.cache.code();
-        out.compare_gs(gs::SITE, site);
+        out.compare_cell(Cell::SITE, site);
         out.jump_if(NOT_EQUAL, otherwise);
     }
 

@@ -8,7 +8,7 @@ use memmap2::MmapMut;
 use ptfuzz_abi::context::INDIRECT_EXIT;
 use ptfuzz_abi::layout::COUNTERS;
 
-use crate::asm::{Patch, gs};
+use crate::asm::{Cell, Patch};
 use crate::branch::Carrier;
 use crate::cache::{Cache, Origin};
 use crate::fetch::Fetched;
@@ -86,7 +86,7 @@ impl Translator {
     }
 
     /// Translates what an unlinked branch leads to, and returns where the target goes on. The arguments are
-    /// the context's fields. Where there is no code, that is the original address, so that it faults there.
+    /// the scratch area's fields. Where there is no code, that is the original address, so that it faults there.
     pub fn link(&mut self, code: &mut dyn Code, exit: u32, site: u32, target: u64) -> Result<u64, Error> {
         if self.cache.is_full() || self.graph.probes.len() > COUNTERS.len / 8 {
             return Err(Error::CacheFull);
@@ -239,8 +239,8 @@ impl Translator {
     pub(crate) fn link_later(&mut self, patch: Patch, goal: Goal) {
         let mut out = self.cache.stubs();
         let stub = out.here();
-        out.set_gs(gs::EXIT, self.exits.len() as u32);
-        out.jump_gs(gs::LINK_ENTRY);
+        out.set_cell(Cell::EXIT, self.exits.len() as u32);
+        out.jump_through(Cell::LINK_ENTRY);
         self.cache.patch(patch, stub);
         self.exits.push((patch, goal));
     }

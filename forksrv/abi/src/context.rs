@@ -1,4 +1,4 @@
-//! The state that translated code and the agent hand to each other through GS.
+//! The state that translated code and the agent hand to each other.
 
 /// General registers by their number in an instruction.
 #[allow(missing_docs, reason = "the names are the processor's")]
@@ -17,10 +17,10 @@ pub mod reg {
     pub const R11: usize = 11;
 }
 
-/// The [`Context::site`] of a transfer that makes no edge: a resumption, or a return from uncovered code.
+/// The [`Scratch::site`] of a transfer that makes no edge: a resumption, or a return from uncovered code.
 pub const NO_SITE: u32 = 0;
 
-/// The [`Context::exit`] of an indirect branch whose destination has no translation yet.
+/// The [`Scratch::exit`] of an indirect branch whose destination has no translation yet.
 pub const INDIRECT_EXIT: u32 = u32::MAX;
 
 /// A thread's general registers.
@@ -35,9 +35,9 @@ pub struct Registers {
     pub rflags: u64,
 }
 
-/// One per process, because the agent runs one thread at a time.
-#[repr(C, align(64))]
-pub struct Context {
+/// The variables of translated code. One per process, because the agent runs one thread at a time.
+#[repr(C)]
+pub struct Scratch {
     /// Where an indirect branch goes, as an original address.
     pub target: u64,
     /// Which indirect branch it is.
@@ -46,6 +46,11 @@ pub struct Context {
     pub exit: u32,
     /// Where translated code keeps a register that it borrows.
     pub spill: [u64; 16],
+}
+
+/// What GS points to.
+#[repr(C, align(64))]
+pub struct Context {
     /// Entries used in the probe log.
     pub logged: u64,
     /// The agent's entry for a system call, with the address after it in RCX.

@@ -1,6 +1,6 @@
 //! Where ptfuzz's memory lies in the target.
 //!
-//! Everything but the code cache is at a fixed distance from [`BASE`], where the target's GS points.
+//! Everything but the code cache and its data is at a fixed distance from [`BASE`], where the target's GS points.
 
 /// Far enough below any position-independent executable that no stray 32-bit index reaches it,
 /// and inside the range that the sanitizers leave to applications.
@@ -35,6 +35,12 @@ impl Area {
         BASE + self.offset as u64
     }
 
+    /// The address of an area that moves with the code cache, so that translated code reaches it from RIP.
+    /// Processors forward a store to such an operand at once, and one through GS only after several cycles.
+    pub const fn near(self, code_cache: u64) -> u64 {
+        code_cache - (CODE_CACHE.offset - self.offset) as u64
+    }
+
     /// The offset of the first byte after it.
     pub const fn end(self) -> u32 {
         self.offset + self.len as u32
@@ -63,18 +69,21 @@ pub const IMAGE: Area = STACK.then(16 << 20);
 pub const MAILBOX: Area = IMAGE.then(4 * PAGE);
 /// Shared: bytes that go with an event, such as a path or a flushed probe log.
 pub const PAYLOAD: Area = MAILBOX.then(PROBE_LOG.len);
-/// Shared: a 32-bit counter for each probe.
-pub const COUNTERS: Area = PAYLOAD.then(16 << 20);
 /// Shared, read-only: for each counter, the hit-count buckets that are no news.
-pub const SEEN: Area = COUNTERS.then(COUNTERS.len / 4);
+pub const SEEN: Area = PAYLOAD.then(4 << 20);
 /// Shared, read-only: the tables behind returns and indirect branches.
 pub const LOOKUP: Area = SEEN.then(1 << 20);
 /// Shared, read-only: the inputs of the current batch, one after another.
 pub const INPUT: Area = LOOKUP.then(64 << 20);
 /// Private: the snapshot's copy of each page that runs write to.
 pub const PRISTINE: Area = INPUT.then(256 << 20);
-/// Shared, read-only: translated code. It is mapped near the target's libraries, not at its offset.
-pub const CODE_CACHE: Area = PRISTINE.then(128 << 20);
+
+/// Private: the [`Scratch`](crate::context::Scratch). It and the next two lie [near](Area::near) the libraries.
+pub const SCRATCH: Area = PRISTINE.then(PAGE);
+/// Shared: a 32-bit counter for each probe.
+pub const COUNTERS: Area = SCRATCH.then(4 * SEEN.len);
+/// Shared, read-only: translated code.
+pub const CODE_CACHE: Area = COUNTERS.then(128 << 20);
 
 /// Where the agent parks the snapshot's mappings while a run has unmapped them.
 pub const ATTIC: core::ops::Range<u64> = 0x5500_0000_0000..BASE - (1 << 30);

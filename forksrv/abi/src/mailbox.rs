@@ -153,7 +153,7 @@ pub enum Event {
     Done { end: End, obstacle: Option<Obstacle>, used_input_file: bool },
     /// The run changes something that it shares with the snapshot, so start the target again afterwards.
     Tainted(Obstacle),
-    /// A branch has no translation; the fields are the context's. Answer: where to go on.
+    /// A branch has no translation; the fields are the scratch area's. Answer: where to go on.
     Link { exit: u32, site: u32, target: u64 },
     /// Answer: the original address of this translated instruction, or [`NOWHERE`], and the spilled registers.
     Locate { address: u64 },

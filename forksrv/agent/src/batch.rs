@@ -35,11 +35,14 @@ impl Batch {
     }
 
     /// Moves on, unless this was the last input or the fuzzer must see its counters.
-    pub fn advance(&mut self, avx2: Option<Avx2>) -> bool {
+    pub fn advance(&mut self, code_cache: u64, avx2: Option<Avx2>) -> bool {
         let mailbox = mailbox();
-        let (counters, seen) = counters(self.counters);
         let more = self.position + 1 < MAX_BATCH.min(mailbox.batch_len.load(Relaxed) as usize);
-        if !more || mailbox.stop.load(Relaxed) != 0 || any_unseen(counters, seen, avx2) {
+        if !more || code_cache == 0 || mailbox.stop.load(Relaxed) != 0 {
+            return false;
+        }
+        let (counters, seen) = counters(code_cache, self.counters);
+        if any_unseen(counters, seen, avx2) {
             return false;
         }
         counters.fill(0);

@@ -2,14 +2,14 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use ptfuzz_abi::context::NO_SITE;
 use ptfuzz_abi::context::reg::{R11, RAX, RCX};
+use ptfuzz_abi::context::{NO_SITE, Scratch};
 use ptfuzz_abi::layout::CODE_CACHE;
 use ptfuzz_abi::mailbox::{End, Event, NOWHERE};
 
 use crate::calls::Call;
 use crate::machine::entry::Leave;
-use crate::machine::fixed::{context, mailbox, registers};
+use crate::machine::fixed::{context, mailbox, registers, scratch};
 use crate::machine::kernel::Stop;
 use crate::start::agent;
 use crate::tasks::Wait;
@@ -25,9 +25,9 @@ pub extern "C" fn on_syscall() -> Leave {
 
 /// Translated code has reached a branch that leads nowhere yet.
 pub extern "C" fn on_link() -> Leave {
-    let event = Event::Link { exit: context().exit, site: context().site, target: context().target };
-    let [address, _] = fuzzer::ask(event);
     let agent = agent();
+    let &mut Scratch { exit, site, target, .. } = scratch(agent.code_cache);
+    let [address, _] = fuzzer::ask(Event::Link { exit, site, target });
     agent.threads.note_new_code();
     agent.stand_at(address);
     if agent.in_cache.is_none() {
@@ -68,7 +68,7 @@ impl Agent {
         }
         let context = context();
         for reg in (0..16).filter(|reg| spilled & 1 << reg != 0) {
-            context.registers.general[reg] = context.spill[reg];
+            context.registers.general[reg] = scratch(self.code_cache).spill[reg];
         }
         context.registers.rip = original;
         self.in_cache = None;
@@ -102,10 +102,12 @@ impl Agent {
             } else if self.threads.is_overdue() {
                 self.threads.switch();
             } else {
-                let context = context();
-                context.target = context.registers.rip;
-                context.site = NO_SITE;
-                context.resume = if self.translating { self.code_cache } else { context.target };
+                context().resume = registers().rip;
+                if self.translating {
+                    let scratch = scratch(self.code_cache);
+                    (scratch.target, scratch.site) = (registers().rip, NO_SITE);
+                    context().resume = self.code_cache;
+                }
                 return Leave::Resume;
             }
         }

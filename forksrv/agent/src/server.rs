@@ -136,7 +136,7 @@ impl Agent {
             && memory::restore();
         let used_input_file = self.process.input.is_real();
         let avx2 = self.snapshot.as_ref().and_then(|snapshot| snapshot.avx2);
-        if !(restored && matches!(end, End::Exited(_)) && self.batch.advance(avx2)) {
+        if !(restored && matches!(end, End::Exited(_)) && self.batch.advance(self.code_cache, avx2)) {
             let answer = fuzzer::ask(Event::Done {
                 end,
                 obstacle: (!restored).then(memory::obstacle),

@@ -11,7 +11,7 @@ use linux_raw_sys::prctl::{PR_GET_NAME, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DIS
 use ptfuzz_abi::context::reg::RSP;
 use ptfuzz_abi::layout::{
     Area, BASE, CODE_CACHE, CONTROL_FD, COUNTERS, INPUT, LOOKUP, MAILBOX, MAIN_IMAGE, PAGE, PAYLOAD,
-    PRISTINE, PROBE_LOG, SEEN,
+    PRISTINE, PROBE_LOG, SCRATCH, SEEN,
 };
 use ptfuzz_abi::mailbox::Settings;
 use ptfuzz_abi::steady::Steady;
@@ -133,13 +133,18 @@ fn map_areas(image: u32, code_cache: u64) -> Reply {
     map_shared(PAYLOAD, MAIN_IMAGE, PAYLOAD.address(), PROT_READ | PROT_WRITE)?;
     map_shared(INPUT, MAIN_IMAGE, INPUT.address(), PROT_READ)?;
     if code_cache != 0 {
-        map_shared(COUNTERS, image, COUNTERS.address(), PROT_READ | PROT_WRITE)?;
+        map_shared(COUNTERS, image, COUNTERS.near(code_cache), PROT_READ | PROT_WRITE)?;
+        map_private(SCRATCH, SCRATCH.near(code_cache))?;
         map_shared(SEEN, image, SEEN.address(), PROT_READ)?;
         map_shared(LOOKUP, image, LOOKUP.address(), PROT_READ)?;
         map_shared(CODE_CACHE, image, code_cache, PROT_READ | PROT_EXEC)?;
     }
+    map_private(PRISTINE, PRISTINE.address())
+}
+
+fn map_private(area: Area, address: u64) -> Reply {
     let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
-    syscall!(__NR_mmap, PRISTINE.address(), PRISTINE.len, PROT_READ | PROT_WRITE, flags, -1, 0)
+    syscall!(__NR_mmap, address, area.len, PROT_READ | PROT_WRITE, flags, -1, 0)
 }
 
 fn map_shared(area: Area, image: u32, address: u64, protection: u32) -> Reply {

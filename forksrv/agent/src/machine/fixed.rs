@@ -5,8 +5,8 @@
 
 use core::cell::UnsafeCell;
 
-use ptfuzz_abi::context::{Context, Registers};
-use ptfuzz_abi::layout::{CONTEXT, COUNTERS, MAILBOX, SEEN};
+use ptfuzz_abi::context::{Context, Registers, Scratch};
+use ptfuzz_abi::layout::{CONTEXT, COUNTERS, MAILBOX, SCRATCH, SEEN};
 use ptfuzz_abi::mailbox::Mailbox;
 
 /// A mutable static.
@@ -39,13 +39,19 @@ pub fn registers() -> &'static mut Registers {
     &mut context().registers
 }
 
+/// As [`context`], in a process that has a code cache.
+pub fn scratch(code_cache: u64) -> &'static mut Scratch {
+    // SAFETY: it is mapped with the cache, zeroes are valid, and translated code is not running.
+    unsafe { &mut *(SCRATCH.near(code_cache) as *mut Scratch) }
+}
+
 /// The first `len` counters, and the buckets seen for each.
-pub fn counters(len: usize) -> (&'static mut [u32], &'static [u8]) {
+pub fn counters(code_cache: u64, len: usize) -> (&'static mut [u32], &'static [u8]) {
     let len = len.min(SEEN.len);
     // SAFETY: both areas are mapped and that long, and nothing else runs in the target between two runs.
     unsafe {
         (
-            core::slice::from_raw_parts_mut(COUNTERS.address() as *mut u32, len),
+            core::slice::from_raw_parts_mut(COUNTERS.near(code_cache) as *mut u32, len),
             core::slice::from_raw_parts(SEEN.address() as *const u8, len),
         )
     }

@@ -7,7 +7,7 @@ use linux_raw_sys::general::{
     __NR_getrlimit, __NR_mmap, MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, PROT_EXEC,
     PROT_READ, PROT_WRITE, RLIMIT_STACK,
 };
-use ptfuzz_abi::layout::{ATTIC, BASE, CODE_CACHE, PAGE};
+use ptfuzz_abi::layout::{ATTIC, BASE, CODE_CACHE, PAGE, SCRATCH};
 
 use crate::fail;
 use crate::files::each_line;
@@ -62,7 +62,7 @@ impl Regions {
         // Only the start of a line matters, and of the name only whether it is in brackets.
         let listed = each_line(b"/proc/self/maps\0", |line| {
             if let Some((region, name)) = parse(line) {
-                let own = region.start == code_cache
+                let own = code_cache != 0 && (SCRATCH.near(code_cache)..=code_cache).contains(&region.start)
                     || (BASE..BASE + u64::from(CODE_CACHE.end())).contains(&region.start);
                 self.add(region, name, own);
             }
