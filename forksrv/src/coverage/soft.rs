@@ -14,8 +14,9 @@ use super::seen::Seen;
 
 /// At most one run in so many tells the translator which paths are hot.
 const SAMPLE_EVERY: usize = 16;
-/// A layout needs this many runs to go by.
+/// A layout waits for this many runs to go by or, if they are slow, for this long.
 const RUNS_BEFORE_LAYOUT: usize = 512;
+const TIME_BEFORE_LAYOUT: Duration = Duration::from_millis(200);
 /// Layouts may take one part in so many of the time.
 const LAYOUT_SHARE: u32 = 50;
 
@@ -74,8 +75,9 @@ impl Counting {
         bitmap.merge_aliases();
 
         let pays = sampled
-            && self.runs_since_layout >= RUNS_BEFORE_LAYOUT
             && translator.is_untidy()
+            && (self.runs_since_layout >= RUNS_BEFORE_LAYOUT
+                || self.last_layout.elapsed() > TIME_BEFORE_LAYOUT)
             && self.last_layout.elapsed() > self.layout_pause;
         if pays || translator.is_crowded() {
             self.last_layout = Instant::now();
