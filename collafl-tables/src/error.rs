@@ -35,11 +35,13 @@ pub enum Error {
 }
 
 /// What makes a file's contents unusable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Flaw {
-    /// It starts with `#!`.
-    #[error("is a script; pass its interpreter, or the program that it starts")]
-    Script,
+    /// It starts with `#!` and this line, escaped.
+    #[error(
+        "is a script for {0}; pass the binary that it starts, or to fuzz the interpreter, put that before the script"
+    )]
+    Script(String),
     /// It lacks the ELF magic.
     #[error("is not an ELF file; pass an x86-64 Linux program")]
     NotElf,
@@ -47,11 +49,14 @@ pub enum Flaw {
     #[error("is a 32-bit program; ptfuzz traces x86-64 only, so pass a 64-bit build")]
     Not64Bit,
     /// It is for another processor.
-    #[error("is built for another processor; pass an x86-64 build")]
-    Foreign,
-    /// It is an object file, a core dump or the like.
-    #[error("is neither a program nor a shared library; pass the linked program")]
-    NotLinked,
+    #[error("is built for another processor ({0}); ptfuzz traces x86-64 only, so pass an x86-64 build")]
+    Foreign(&'static str),
+    /// It has not been linked.
+    #[error("is an object file; link it into a program and pass that")]
+    Object,
+    /// Its type is `ET_CORE`.
+    #[error("is a core dump; pass the program that it came from")]
+    CoreDump,
     /// A part that the loader needs is missing or cut off.
     #[error("is a damaged ELF file ({0}); copy or build it again")]
     Damaged(&'static str),

@@ -29,6 +29,10 @@ pub struct Target {
     pub extension: Option<OsString>,
     /// The limit on its address space, in bytes.
     pub memory_limit: Option<u64>,
+    /// The limit on the memory that its processes really use, in bytes. `None` is a quarter of the machine's.
+    pub resident_limit: Option<u64>,
+    /// The folder that it sees as `/`, and in which `program` is looked up.
+    pub rootfs: Option<PathBuf>,
     /// Lets it reach the host's files, processes and network.
     pub no_sandbox: bool,
 }

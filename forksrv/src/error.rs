@@ -29,6 +29,12 @@ pub enum Error {
     NulByte(String),
     #[error("the input file's extension holds a slash; pass only the part after the dot")]
     BadExtension,
+    #[error("{0} is no folder; give --rootfs the folder that the image is unpacked in")]
+    BadRootfs(String),
+    #[error(
+        "--rootfs needs user namespaces ({0}); allow them, or fuzz the image's loader with --library-path"
+    )]
+    RootfsNeedsNamespaces(String),
     #[error("{0} cannot be the input file; pass -f a file name outside /dev, /proc and /sys")]
     BadInputPath(String),
     #[error(

@@ -10,6 +10,7 @@ mod outcome;
 mod printable;
 mod program;
 pub mod pt;
+mod root;
 mod sandbox;
 pub mod self_check;
 
@@ -25,4 +26,5 @@ pub use outcome::{Hit, Outcome};
 pub use printable::{printable, printable_path, printable_tail};
 pub use program::{Program, Unfit};
 pub use ptfuzz_abi::buckets::BUCKETS;
+pub use root::Root;
 pub use sandbox::{Instance, Launch, ProcessMemory, Sandbox, SandboxKind};

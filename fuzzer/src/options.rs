@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use clap::ValueEnum;
 use forksrv::{Config, Place, Reset, Target, Tracer};
@@ -13,6 +14,9 @@ pub struct TargetOptions {
     /// Limit on the target's address space, in MB or with a suffix k, M, G or T
     #[arg(short = 'm', value_name = "MB", default_value = "none", value_parser = parse_memory)]
     memory: u64,
+    /// Limit on the memory that the target really uses, in the same units [default: a quarter of the machine's]
+    #[arg(long, value_name = "MB", value_parser = parse_memory)]
+    rss_limit: Option<u64>,
     /// Where coverage comes from
     #[arg(long, value_enum, default_value = "auto")]
     tracer: TracerChoice,
@@ -31,6 +35,9 @@ pub struct TargetOptions {
     /// Set a variable for the target (repeatable)
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable_parser())]
     env: Vec<(OsString, OsString)>,
+    /// Run the target with this folder as its root, as for a program from an appliance or a container image
+    #[arg(long, value_name = "DIR", conflicts_with = "no_sandbox")]
+    rootfs: Option<PathBuf>,
     /// Let the target reach the host's files, processes and network
     #[arg(long)]
     no_sandbox: bool,
@@ -73,6 +80,8 @@ impl TargetOptions {
                 args: command.collect(),
                 env: self.env,
                 memory_limit: (self.memory != 0).then_some(self.memory),
+                resident_limit: self.rss_limit.map(|limit| if limit == 0 { u64::MAX } else { limit }),
+                rootfs: self.rootfs,
                 no_sandbox: self.no_sandbox,
                 ..Target::default()
             },

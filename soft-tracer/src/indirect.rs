@@ -27,6 +27,8 @@ const ENTRIES: usize = 1 << 16;
 const RETURN_ENTRY: Cell = Cell::Element(LOOKUP.offset, RAX, 3);
 const EDGE_ENTRY: Cell = Cell::Element(LOOKUP.offset + 8 * ENTRIES as u32, RCX, 3);
 
+const LOAD_AL_FROM_ADDRESS: u8 = 0xa0;
+
 /// The two tables and the stubs that all dispatches share.
 pub struct Lookup {
     tables: MmapMut,
@@ -255,6 +257,15 @@ impl Translator {
         self.take_edge(edge, Dead::DURING_DISPATCH);
         let dead = self.liveness.dead_at(code, to);
         self.leave_dispatch(dead);
+        if code.region(to).is_some_and(|region| region.removable) {
+            // Faults as the branch would, if the code has gone.
+            self.cache.code().spill(RAX);
+            self.cache.mark(to, 1 << RAX);
+            let mut out = self.cache.code();
+            out.bytes(&[LOAD_AL_FROM_ADDRESS]);
+            out.bytes(&to.to_le_bytes());
+            out.reload(RAX);
+        }
         to
     }
 

@@ -38,6 +38,8 @@ pub struct Region {
     pub covered: bool,
     /// Whether its bytes can change without notice, as generated code's can.
     pub volatile: bool,
+    /// Whether it may have been unmapped by the time that an indirect branch or a return leads to it.
+    pub removable: bool,
 }
 
 /// What a probe does when its edge is taken.

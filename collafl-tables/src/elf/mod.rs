@@ -4,6 +4,7 @@
 //! damaged, and no count or size from the file is trusted further than the file's own length.
 
 mod frames;
+mod headers;
 mod needs;
 mod pointers;
 mod symbols;
@@ -13,10 +14,11 @@ use std::ops::Range;
 use goblin::container::{Container, Ctx, Endian};
 use goblin::elf::program_header::{PF_X, PT_DYNAMIC, PT_LOAD};
 use goblin::elf::section_header::{SHF_EXECINSTR, SHT_PROGBITS};
-use goblin::elf::{Elf, Header, ProgramHeader, SectionHeader, dynamic, header};
+use goblin::elf::{Header, ProgramHeader, SectionHeader, dynamic, header};
 
 use crate::Flaw;
 
+pub use headers::checked_headers;
 pub use needs::c_string;
 pub use pointers::Pointers;
 
@@ -57,16 +59,11 @@ pub struct Image<'a> {
 
 impl<'a> Image<'a> {
     pub fn parse(file: &'a [u8]) -> Result<Self, Flaw> {
-        let header = checked_header(file)?;
-        let segments = ProgramHeader::parse(file, header.e_phoff as usize, header.e_phnum.into(), CTX)
-            .map_err(|_| Flaw::Damaged("its program headers are cut off"))?;
+        let (header, segments) = checked_headers(file)?;
         let sections = SectionHeader::parse(file, header.e_shoff as usize, header.e_shnum.into(), CTX)
             .unwrap_or_default();
-        let loads = || segments.iter().filter(|segment| segment.p_type == PT_LOAD);
-        let lowest = loads().map(|load| load.p_vaddr).min().ok_or(Flaw::Damaged("it has nothing to load"))?;
-        if loads().any(|load| load.p_filesz > 0 && slice(file, load.p_offset, load.p_filesz).is_none()) {
-            return Err(Flaw::Damaged("a segment reaches past the end of the file"));
-        }
+        let loads = segments.iter().filter(|segment| segment.p_type == PT_LOAD);
+        let lowest = loads.map(|load| load.p_vaddr).min().unwrap_or_default();
         let mut image = Self { file, header, segments, sections, base: lowest & !(PAGE - 1), loaded: vec![] };
         image.loaded = image.loaded_segments(0);
         Ok(image)
@@ -171,26 +168,6 @@ impl<'a> Image<'a> {
     /// The bytes that a pair of dynamic tags locates.
     fn dynamic_table(&self, address_tag: u64, size_tag: u64) -> Option<&'a [u8]> {
         self.bytes_at(self.dynamic(address_tag)?, self.dynamic(size_tag)?)
-    }
-}
-
-fn checked_header(file: &[u8]) -> Result<Header, Flaw> {
-    if file.starts_with(b"#!") {
-        return Err(Flaw::Script);
-    }
-    if !file.starts_with(header::ELFMAG) {
-        return Err(Flaw::NotElf);
-    }
-    let header = Elf::parse_header(file).map_err(|_| Flaw::Damaged("its header is invalid or cut off"))?;
-    if header.e_ident[header::EI_CLASS] == header::ELFCLASS32 {
-        Err(Flaw::Not64Bit)
-    } else if header.e_machine != header::EM_X86_64 || header.e_ident[header::EI_DATA] != header::ELFDATA2LSB
-    {
-        Err(Flaw::Foreign)
-    } else if ![header::ET_EXEC, header::ET_DYN].contains(&header.e_type) {
-        Err(Flaw::NotLinked)
-    } else {
-        Ok(header)
     }
 }
 

@@ -19,10 +19,10 @@ fn each_kind_of_wrong_file_is_named() {
         other => panic!("{:?}", other.err()),
     };
     assert_eq!(flaw(b""), Flaw::NotElf);
-    assert_eq!(flaw(b"#!/bin/sh\n"), Flaw::Script);
+    assert_eq!(flaw(b"#!/bin/sh\n"), Flaw::Script("/bin/sh".into()));
     assert_eq!(flaw(&with(4, 1)), Flaw::Not64Bit);
-    assert_eq!(flaw(&with(16, 1)), Flaw::NotLinked);
-    assert_eq!(flaw(&with(18, 183)), Flaw::Foreign);
+    assert_eq!(flaw(&with(16, 1)), Flaw::Object);
+    assert_eq!(flaw(&with(18, 183)), Flaw::Foreign("AARCH64"));
     for len in [10, 100, 5000] {
         assert!(matches!(flaw(&sound[..len]), Flaw::Damaged(_)), "{len}");
     }

@@ -36,7 +36,7 @@ pub fn is_crash(signal: u32) -> bool {
 pub struct Mailbox {
     /// Whose turn it is; a futex.
     pub turn: AtomicU32,
-    /// Held by the process of the run that is posting.
+    /// The id of the process that is posting, or zero.
     pub lock: AtomicU32,
     /// Non-zero once the time limit has passed.
     pub stop: AtomicU32,
@@ -44,6 +44,10 @@ pub struct Mailbox {
     pub child_crash: AtomicU32,
     /// Non-zero if each process of the run is to post [`Event::Ending`].
     pub wants_endings: AtomicU32,
+    /// How many processes the run has made.
+    pub forks: AtomicU32,
+    /// Non-zero while the run goes on without its main process.
+    pub main_has_ended: AtomicU32,
     /// The encoded [`Event`]. Its process owns the memory file in the sense of `F_SETOWN`, which tells the fuzzer
     /// its id outside the sandbox.
     pub event: [AtomicU64; 5],
@@ -158,10 +162,12 @@ pub enum Event {
     /// Answer: the original address of this translated instruction, or [`NOWHERE`], and the spilled registers.
     Locate { address: u64 },
     /// Memory has become executable. `file` identifies what is mapped from `offset`; zero is none.
-    /// Answer: whether it replaces other code.
+    /// Answer: whether other code was here or will be, so that it must be announced again.
     CodeMapped { start: u64, len: u64, file: u64, offset: u64 },
     /// This process's code is about to go. Its PT trace is decoded later, so generated code must be copied now.
     Ending,
+    /// What looks like a library is about to be unmapped.
+    Unloading { start: u64, len: u64 },
     /// Write the input to its file.
     WantInputFile,
     /// The path in the payload, relative to `directory`, is about to change.
@@ -189,6 +195,7 @@ impl Event {
             Self::CodeMapped { start, len, file, offset } => [5, start, len, file, offset],
             Self::Ending => [20, 0, 0, 0, 0],
             Self::SnapshotPoint { trap } => [13, trap, 0, 0, 0],
+            Self::Unloading { start, len } => [14, start, len, 0, 0],
             Self::WantInputFile => [6, 0, 0, 0, 0],
             Self::AboutToChange { directory, len } => [7, directory as u64, len, 0, 0],
             Self::ProbesFired { count } => [8, count, 0, 0, 0],
@@ -209,6 +216,7 @@ impl Event {
             5 => Self::CodeMapped { start: a, len: b, file: c, offset: d },
             20 => Self::Ending,
             13 => Self::SnapshotPoint { trap: a },
+            14 => Self::Unloading { start: a, len: b },
             6 => Self::WantInputFile,
             7 => Self::AboutToChange { directory: a as i32, len: b },
             8 => Self::ProbesFired { count: a },

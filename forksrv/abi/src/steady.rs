@@ -27,6 +27,9 @@ const MAX_TRANSFER: u64 = 0x7fff_f000;
 /// The bytes behind `AT_RANDOM`, which seed the stack protector and pointer mangling.
 pub const AT_RANDOM_BYTES: [u8; 16] = *b"\x5d\xc1\x8e\x27\xb4\x69\xf3\x1a\x90\x4b\xe6\x72\x0d\xa8\x35\xcf";
 
+/// The devices whose bytes are those of `getrandom`.
+pub const RANDOM_DEVICES: [&[u8]; 2] = [b"/dev/urandom", b"/dev/random"];
+
 /// Time and randomness of one process.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Steady {

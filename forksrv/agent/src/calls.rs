@@ -72,10 +72,16 @@ impl Agent {
             __NR_dup2 | __NR_dup3 => self.duplicate(call, Some(b as i32)),
             __NR_fcntl => self.fcntl(call),
             __NR_ioctl => self.ioctl(call),
+            __NR_read | __NR_pread64 if self.process.descriptors.random.contains(a as i32) => {
+                self.modelled(&Call { number: __NR_getrandom, args: [b, c, 0, 0, 0, 0] })
+            }
+            __NR_write | __NR_writev | __NR_sendto => {
+                self.write_in_pieces(call).unwrap_or_else(|| self.pass_by_table(call))
+            }
 
             __NR_brk => self.brk(call),
             __NR_mmap => self.mmap(call),
-            __NR_munmap => memory::munmap(call),
+            __NR_munmap => self.unmap(call),
             __NR_mprotect => self.mprotect(call),
             __NR_mremap => memory::mremap(call),
             __NR_madvise => memory::madvise(call),
@@ -104,13 +110,13 @@ impl Agent {
             __NR_clone if a as u32 & CLONE_THREAD != 0 => self.spawn_thread(call),
             __NR_clone => self.fork(&call.args),
             __NR_fork => self.fork(&[SIGCHLD.into(), 0, 0, 0, 0, 0]),
-            __NR_vfork => self.fork(&[(SIGCHLD | CLONE_VFORK).into(), 0, 0, 0, 0, 0]),
+            __NR_vfork => self.fork(&[(SIGCHLD | CLONE_VM | CLONE_VFORK).into(), 0, 0, 0, 0, 0]),
             __NR_execve | __NR_execveat => self.exec(call),
             __NR_exit => self.exit_thread(a as u8),
             __NR_exit_group => self.exit(a as u8),
             __NR_wait4 | __NR_waitid => self.wait_for_child(call),
             __NR_getpid => Ok(self.ids.own.into()),
-            __NR_getppid => Ok(self.ids.parent.into()),
+            __NR_getppid => self.ids.parent(),
             __NR_getpgrp | __NR_getpgid | __NR_getsid | __NR_setpgid | __NR_setsid => {
                 self.ids.job_control(call)
             }

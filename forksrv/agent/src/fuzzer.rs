@@ -5,18 +5,23 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use arrayvec::ArrayString;
+use linux_raw_sys::errno::{EINVAL, ESRCH};
 use linux_raw_sys::general::{
-    __NR_fcntl, __NR_futex, __NR_getpid, __NR_sched_yield, F_SETOWN, FUTEX_WAIT, FUTEX_WAKE,
+    __NR_close, __NR_fcntl, __NR_futex, __NR_getpid, __NR_pidfd_open, __NR_poll, __NR_sched_yield, F_SETOWN,
+    FUTEX_WAIT, FUTEX_WAKE, POLLIN, pollfd,
 };
 use ptfuzz_abi::layout::{CONTROL_FD, PAYLOAD, PROBE_LOG};
 use ptfuzz_abi::mailbox::{Event, FUZZER_TURN};
 
 use crate::machine::fixed::{context, mailbox};
-use crate::machine::kernel::{self, Argument};
+use crate::machine::kernel::{self, Argument, Stop};
 use crate::machine::user;
 
 /// The image of this program, which goes with each event.
 pub static IMAGE: AtomicU32 = AtomicU32::new(0);
+
+/// Holds the lock in place of the worker's id at the end of a run, which saves asking for that.
+const WORKER: u32 = u32::MAX;
 
 /// Posts an event and waits for the answer.
 pub fn ask(event: Event) -> [u64; 2] {
@@ -26,13 +31,17 @@ pub fn ask(event: Event) -> [u64; 2] {
 /// The same, with `len` bytes from `payload` to go with it.
 pub fn ask_with(event: Event, payload: u64, len: usize) -> [u64; 2] {
     let mailbox = mailbox();
-    while mailbox.lock.swap(1, Acquire) != 0 {
+    let is_done = matches!(event, Event::Done { .. });
+    let pid = if is_done { WORKER } else { syscall!(__NR_getpid).unwrap_or(0) as u32 };
+    let mut free = 0;
+    while let Err(holder) = mailbox.lock.compare_exchange(free, pid, Acquire, Relaxed) {
         let _ = syscall!(__NR_sched_yield);
+        free = if holder != WORKER && (holder == pid || has_ended(holder)) { holder } else { 0 };
     }
     // A process that was killed may have left its event behind.
     await_answer();
-    if !matches!(event, Event::Done { .. }) {
-        let _ = syscall!(__NR_getpid).and_then(|pid| syscall!(__NR_fcntl, CONTROL_FD, F_SETOWN, pid));
+    if !is_done {
+        let _ = syscall!(__NR_fcntl, CONTROL_FD, F_SETOWN, pid);
         let _ = user::copy(PAYLOAD.address(), payload, len);
     }
     for (cell, word) in mailbox.event.iter().zip(event.encode()) {
@@ -45,6 +54,19 @@ pub fn ask_with(event: Event, payload: u64, len: usize) -> [u64; 2] {
     let answer = mailbox.answer.each_ref().map(|cell| cell.load(Relaxed));
     mailbox.lock.store(0, Release);
     answer
+}
+
+/// One process of a run may kill another at any moment.
+fn has_ended(pid: u32) -> bool {
+    match syscall!(__NR_pidfd_open, pid, 0) {
+        Ok(fd) => {
+            let ended =
+                syscall!(__NR_poll, &mut pollfd { fd: fd as i32, events: POLLIN as i16, revents: 0 }, 1, 0);
+            let _ = syscall!(__NR_close, fd);
+            ended == Ok(1)
+        }
+        Err(why) => matches!(why, Stop::Errno(ESRCH | EINVAL)),
+    }
 }
 
 fn await_answer() {

@@ -167,13 +167,15 @@ impl Agent {
     /// Passes a call on, and notes what must be undone.
     pub fn pass(&mut self, call: &Call, uses: &[Use], yields: Yields) -> Reply {
         self.pass_only(call, uses)?;
-        let value = call.forward()?;
+        let value = self.forward_with_path(call, uses.iter().position(|&usage| usage == Use::Path))?;
         let descriptors = &mut self.process.descriptors;
         match yields {
             Yields::Value => {}
-            Yields::Descriptor => descriptors.opened(value as i32),
+            Yields::Descriptor => return descriptors.admit(value),
             Yields::Pair(at) => {
-                user::read::<[i32; 2]>(call.args[at])?.into_iter().for_each(|fd| descriptors.opened(fd))
+                let [first, second] =
+                    user::read::<[u32; 2]>(call.args[at])?.map(|fd| descriptors.admit(fd.into()));
+                user::write(call.args[at], &[first? as u32, second? as u32])?;
             }
             Yields::FileContext => descriptors.file_context_changed = true,
         }

@@ -100,7 +100,7 @@ impl Agent {
             } else if let Some(signal) = self.next_signal() {
                 self.deliver_pending(signal);
             } else if self.threads.is_overdue() {
-                self.threads.switch();
+                self.preempt();
             } else {
                 context().resume = registers().rip;
                 if self.translating {

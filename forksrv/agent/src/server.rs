@@ -2,17 +2,16 @@
 
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use linux_raw_sys::general::{
-    __NR_fork, __NR_kill, __NR_prctl, __NR_setpgid, __NR_wait4, __WALL, SIGKILL, WNOHANG,
-};
+use linux_raw_sys::general::{__NR_prctl, __NR_setpgid, __NR_wait4, __WALL, SIGCHLD, SIGKILL};
 use linux_raw_sys::prctl::PR_SET_CHILD_SUBREAPER;
 use ptfuzz_abi::buckets::Avx2;
-use ptfuzz_abi::mailbox::{End, Event, Order, is_crash};
+use ptfuzz_abi::mailbox::{End, Event, Order, STOP_RUN, is_crash};
 use ptfuzz_abi::obstacle::Obstacle;
 
 use crate::machine::fixed::{mailbox, registers};
 use crate::machine::kernel::{self, Stop};
-use crate::start::intercept_system_calls;
+use crate::start::{intercept_system_calls, point_at_entries};
+use crate::tasks::{WORKER_ID, clone_process, end_leftovers};
 use crate::{Agent, Process, Role, cycles, fail, files, fuzzer, memory, signals};
 
 /// The state that every run starts from, besides threads and memory.
@@ -79,7 +78,7 @@ impl Agent {
         let _ = syscall!(__NR_prctl, PR_SET_CHILD_SUBREAPER, 1);
         let mut last_worker = End::Exited(0);
         loop {
-            let worker = match syscall!(__NR_fork) {
+            let worker = match clone_process(SIGCHLD, 0, 0, WORKER_ID) {
                 Ok(pid) => pid as i32,
                 Err(why) => fail(format_args!("cannot fork: {why:?}")),
             };
@@ -94,10 +93,11 @@ impl Agent {
             signals::forward_stops_to(0);
             last_worker = End::from_wait_status(status);
 
-            if syscall!(__NR_kill, -worker, SIGKILL).is_ok() {
-                while !matches!(syscall!(__NR_wait4, -worker, 0, __WALL), Err(Stop::Errno(_))) {}
-                while syscall!(__NR_wait4, -1, 0, __WALL | WNOHANG).is_ok_and(|pid| pid != 0) {}
+            // Only a run that exits goes on in what it leaves behind.
+            if !matches!(last_worker, End::Exited(_)) {
+                mailbox().stop.fetch_max(STOP_RUN, Relaxed);
             }
+            end_leftovers(worker);
             mailbox().lock.store(0, Release);
             memory::restore_shared();
             if self.snapshot.as_ref().is_some_and(|snapshot| !snapshot.inherited.rewind_all()) {
@@ -111,6 +111,7 @@ impl Agent {
         self.process.clone_from(&snapshot.process);
         self.process.input.begin_run(self.batch.input(), self.batch.input_on_disk);
         self.threads.restore();
+        point_at_entries();
         self.in_cache = None;
         signals::discard_incoming();
         self.arm_timers();

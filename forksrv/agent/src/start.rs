@@ -73,8 +73,7 @@ pub extern "C" fn on_start(entry_point: u64, stack: u64, image: u32, code_cache:
     });
 
     let context = context();
-    context.syscall_entry = entry::syscall();
-    context.link_entry = entry::link();
+    point_at_entries();
     context.registers.general[RSP] = stack;
     context.registers.rip = entry_point;
     context.registers.rflags = INITIAL_FLAGS;
@@ -83,6 +82,11 @@ pub extern "C" fn on_start(entry_point: u64, stack: u64, image: u32, code_cache:
     signals::catch_all();
     intercept_system_calls();
     agent().proceed()
+}
+
+/// Tells translated code where the agent is. A wild write may undo this, so each run does it again.
+pub fn point_at_entries() {
+    (context().syscall_entry, context().link_entry) = (entry::syscall(), entry::link());
 }
 
 /// Has every system call from outside the agent raise `SIGSYS`. Neither `fork` nor `execve` keeps this.

@@ -27,7 +27,7 @@ use self::helpers::Helper;
 use self::soft::Counting;
 use crate::executor::{Lost, Shared};
 use crate::pt::{Capture, Setup, TracedCode};
-use crate::{Error, Hit, Tracer};
+use crate::{Error, Hit, Root, Tracer};
 
 /// A target at its snapshot point, or a program that a run has just executed.
 pub struct Attachment<'a> {
@@ -74,6 +74,7 @@ impl Coverage {
         tracer: Tracer,
         setup: &Setup,
         cpu: usize,
+        root: &Root,
         cover: &[String],
         target: Attachment,
     ) -> Result<Self, Error> {
@@ -84,7 +85,7 @@ impl Coverage {
             }
             Tracer::Soft | Tracer::None => None,
         };
-        let code = TargetCode::new(target.process, cover)?;
+        let code = TargetCode::new(target.process, root, cover)?;
         let mut coverage = Self {
             tracer,
             code,
@@ -122,6 +123,10 @@ impl Coverage {
     /// `attempt` counts the earlier runs of this input that gave no whole trace.
     pub fn begin(&mut self, worker: Pid, attempt: u32) -> Result<(), Error> {
         self.bitmap.hits.clear();
+        if let Some(range) = self.code.undo_displacement() {
+            self.translator.iter_mut().for_each(|translator| translator.invalidate(&range));
+            self.decoding.iter_mut().for_each(|decoding| decoding.note_mapped(Some(range.clone())));
+        }
         self.decoding.as_mut().map_or(Ok(()), |decoding| decoding.begin(worker, attempt))
     }
 
@@ -140,7 +145,8 @@ impl Coverage {
                         soft_tracer::Error::CacheFull => Lost::Stuck,
                         soft_tracer::Error::UnknownBranch => Lost::Broken(error.to_string()),
                     })?;
-                if self.counting.is_some() {
+                if let Some(counting) = &mut self.counting {
+                    counting.clear_new_counters(translator, &self.bitmap);
                     Counting::number_probes(translator, &self.code, &mut self.bitmap);
                 }
                 return Ok([resume, 0]);
@@ -163,7 +169,13 @@ impl Coverage {
                     translator.invalidate(range);
                 }
                 self.decoding.iter_mut().for_each(|decoding| decoding.note_mapped(replaced.clone()));
-                return Ok([replaced.is_some().into(), 0]);
+                return Ok([(replaced.is_some() || self.code.has_displaced()).into(), 0]);
+            }
+            (Event::Unloading { start, len }, Some(translator)) => {
+                if self.code.note_unloading(start..start.saturating_add(len)) {
+                    // Only the translations are out of date, and no edge.
+                    translator.invalidate(&(0..0));
+                }
             }
             _ => {}
         }

@@ -50,6 +50,11 @@ impl Counting {
         })
     }
 
+    /// A wild write may have reached counters that were not in use yet.
+    pub fn clear_new_counters(&mut self, translator: &Translator, bitmap: &Bitmap) {
+        self.counters.first(translator.probes().len())[bitmap.slots.len()..].fill(0);
+    }
+
     /// Identifies new probes, while their code is still the one that is mapped.
     pub fn number_probes(translator: &Translator, code: &TargetCode, bitmap: &mut Bitmap) {
         for probe in &translator.probes()[bitmap.slots.len()..] {

@@ -68,7 +68,14 @@ impl Executor {
         let sandbox = Sandbox::new(&config.target)?;
         let cpu = core_for(config)?;
         let session = start_session(&sandbox, config, tracer, cpu)?;
-        let coverage = Coverage::new(tracer, &config.pt, cpu, &config.cover, session.attachment())?;
+        let coverage = Coverage::new(
+            tracer,
+            &config.pt,
+            cpu,
+            sandbox.program().root(),
+            &config.cover,
+            session.attachment(),
+        )?;
         // Only now, because building tables uses every core.
         let mut cpus = CpuSet::new();
         cpus.set(cpu)

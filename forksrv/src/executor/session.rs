@@ -62,6 +62,7 @@ pub struct Report {
 pub struct Session {
     instance: Instance,
     shared: Shared,
+    settings: Settings,
     translates: bool,
     /// Where the server has mapped the code cache, or zero.
     code_cache: u64,
@@ -108,6 +109,7 @@ impl Session {
         let mut session = Self {
             instance,
             shared,
+            settings,
             translates: translate,
             code_cache: 0,
             output: pipes,
@@ -180,11 +182,14 @@ impl Session {
         let (end, obstacle) = match event {
             Event::Done { end, obstacle, used_input_file } => {
                 self.writes_input_ahead = used_input_file;
+                let grace = match end {
+                    _ if obstacle.is_none() || self.shared.mailbox().forks.load(Relaxed) == 0 => SERVER_GRACE,
+                    // What a run that exits leaves behind may use the rest of its time.
+                    End::Exited(_) => limit.saturating_sub(elapsed),
+                    _ => Duration::ZERO,
+                };
                 if obstacle.is_some()
-                    && !matches!(
-                        self.converse_after([0; 2], coverage, inputs, SERVER_GRACE)?,
-                        Event::Ready { .. }
-                    )
+                    && !matches!(self.converse_after([0; 2], coverage, inputs, grace)?, Event::Ready { .. })
                 {
                     return Err(Lost::Broken("a run ended twice".into()));
                 }
@@ -278,6 +283,8 @@ impl Session {
     /// `coverage` is `None` before the snapshot point.
     fn follow_exec(&mut self, process: Pid, coverage: Option<&mut Coverage>) -> Result<(), Lost> {
         let lost = |cause| Lost::Broken(format!("cannot follow it through execve: {cause}"));
+        // Any earlier run may have written over them.
+        self.shared.set_settings(self.settings);
         if !inject::follow_exec(&self.shared, process).map_err(lost)? {
             return Ok(());
         }

@@ -69,7 +69,9 @@ impl Shared {
         }
         let mailbox = self.mailbox();
         mailbox.batch_len.store(inputs.len() as u32, Relaxed);
-        for word in [&mailbox.position, &mailbox.stop, &mailbox.child_crash] {
+        for word in
+            [&mailbox.position, &mailbox.stop, &mailbox.child_crash, &mailbox.forks, &mailbox.main_has_ended]
+        {
             word.store(0, Relaxed);
         }
     }

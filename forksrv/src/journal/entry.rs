@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat, Timespec, Timestamps};
 
 use super::tree::{FileId, Node, Place};
-use crate::sandbox::FdPath;
+use crate::sandbox::ShortPath;
 
 pub(super) struct Entry {
     pub path: PathBuf,
@@ -117,7 +117,7 @@ impl Saved {
             let last_access =
                 Timespec { tv_sec: self.stat.st_atime, tv_nsec: self.stat.st_atime_nsec as i64 };
             let times = Timestamps { last_access, last_modification: modified(&self.stat) };
-            fs::utimensat(CWD, FdPath::new(&node.handle).as_c_str(), &times, AtFlags::empty())?;
+            fs::utimensat(CWD, ShortPath::of_descriptor(&node.handle).as_c_str(), &times, AtFlags::empty())?;
         }
         Ok(())
     }

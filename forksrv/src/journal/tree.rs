@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags, Stat, StatVfsMountFlags};
 use rustix::io::Errno;
 
-use crate::sandbox::FdPath;
+use crate::sandbox::ShortPath;
 
 /// A file's device and inode numbers.
 pub(super) type FileId = (u64, u64);
@@ -100,10 +100,10 @@ impl Node {
         }
         // Without NONBLOCK, a lease that the target holds would stall the fuzzer.
         let flags = access | OFlags::CLOEXEC | OFlags::NONBLOCK;
-        Ok(fs::open(FdPath::new(&self.handle).as_c_str(), flags, Mode::empty())?.into())
+        Ok(fs::open(ShortPath::of_descriptor(&self.handle).as_c_str(), flags, Mode::empty())?.into())
     }
 
     pub(super) fn set_mode(&self, mode: u32) -> io::Result<()> {
-        Ok(fs::chmod(FdPath::new(&self.handle).as_c_str(), Mode::from_raw_mode(mode))?)
+        Ok(fs::chmod(ShortPath::of_descriptor(&self.handle).as_c_str(), Mode::from_raw_mode(mode))?)
     }
 }

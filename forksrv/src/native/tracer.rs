@@ -6,12 +6,15 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
-use linux_raw_sys::general::{__NR_clock_nanosleep, __NR_nanosleep, __NR_rt_sigreturn};
+use linux_raw_sys::general::{
+    __NR_clock_nanosleep, __NR_futex, __NR_getrandom, __NR_nanosleep, __NR_read, __NR_rt_sigreturn,
+    FUTEX_CLOCK_REALTIME, FUTEX_PRIVATE_FLAG, FUTEX_WAIT_BITSET,
+};
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 use ptfuzz_abi::identity::Identity;
-use ptfuzz_abi::steady::Steady;
+use ptfuzz_abi::steady::{RANDOM_DEVICES, Steady};
 
 use super::fault::{Fault, FaultPlace, Handler, is_caught};
 use crate::sandbox::seccomp::{Action, Filter};
@@ -29,6 +32,16 @@ pub(super) fn filter(steady: bool) -> Filter {
     if steady {
         filter.always(&Steady::CALLS, Action::Trace);
         filter.always(&[__NR_nanosleep, __NR_clock_nanosleep], Action::Trace);
+        filter.when_masked(
+            __NR_futex,
+            1,
+            !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME),
+            FUTEX_WAIT_BITSET,
+            Action::Trace,
+        );
+        // Any descriptor but stdin may be a device for random bytes.
+        filter.when(__NR_read, 0, 0, Action::Allow);
+        filter.always(&[__NR_read], Action::Trace);
     }
     filter
 }
@@ -196,6 +209,12 @@ impl Thread {
         let memory = &mut ProcessMemory(pid);
         let answer = self.identity.answer(number, &args, memory).or_else(|| {
             let steady = &mut *self.steady.as_ref()?.borrow_mut();
+            if number == __NR_futex {
+                return wait_for_deadline(steady, &args, memory);
+            }
+            if number == __NR_read && is_random_device(pid, args[0] as i32) {
+                return steady.answer(__NR_getrandom, &[args[1], args[2], 0, 0, 0, 0], memory);
+            }
             steady.answer(number, &args, memory).or_else(|| skip_sleep(steady, number, &args, memory))
         });
         let Some(result) = answer else { return Ok(()) };
@@ -218,16 +237,37 @@ impl Thread {
     }
 }
 
+/// The kernel would read a futex's deadline on its own clock, and find it long past. Such a wait instead wakes
+/// for no reason, as any may, until the steady clock gets there.
+fn wait_for_deadline(steady: &mut Steady, args: &[u64; 6], memory: &mut ProcessMemory) -> Option<i64> {
+    /// About what a round through the tracer takes.
+    const ROUND: Duration = Duration::from_micros(50);
+    let deadline = read_time(memory, args[3])?;
+    let clock =
+        if args[1] as u32 & FUTEX_CLOCK_REALTIME != 0 { libc::CLOCK_REALTIME } else { libc::CLOCK_MONOTONIC };
+    steady.sleep(ROUND);
+    Some(if steady.peek(clock) < deadline { 0 } else { -i64::from(libc::ETIMEDOUT) })
+}
+
+/// A valid `timespec`.
+fn read_time(memory: &mut ProcessMemory, address: u64) -> Option<Duration> {
+    let seconds = memory.word(address).ok().filter(|&seconds| seconds as i64 >= 0)?;
+    let nanos = memory.word(address + 8).ok().filter(|&nanos| nanos < 1_000_000_000)?;
+    Some(Duration::new(seconds, nanos as u32))
+}
+
+fn is_random_device(pid: Pid, fd: i32) -> bool {
+    let path = std::fs::read_link(format!("/proc/{pid}/fd/{fd}"));
+    path.is_ok_and(|path| RANDOM_DEVICES.contains(&path.as_os_str().as_encoded_bytes()))
+}
+
 /// Moves the clock instead of sleeping. A bad request is left for the kernel to refuse.
 fn skip_sleep(steady: &mut Steady, number: u32, args: &[u64; 6], memory: &mut ProcessMemory) -> Option<i64> {
     let relative = number == __NR_nanosleep;
     if !relative && number != __NR_clock_nanosleep {
         return None;
     }
-    let request = args[if relative { 0 } else { 2 }];
-    let seconds = memory.word(request).ok().filter(|&seconds| seconds as i64 >= 0)?;
-    let nanos = memory.word(request + 8).ok().filter(|&nanos| nanos < 1_000_000_000)?;
-    let mut span = Duration::new(seconds, nanos as u32);
+    let mut span = read_time(memory, args[if relative { 0 } else { 2 }])?;
     if !relative && args[1] as i32 & libc::TIMER_ABSTIME != 0 {
         span = span.saturating_sub(steady.peek(args[0] as i32));
     }

@@ -10,12 +10,16 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result, read};
-use rustix::net::{SendFlags, send};
+use rustix::net::{RecvFlags, SendFlags, recv, send};
 use rustix::process::{self, Pid, Signal, WaitOptions};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
+};
 
 use super::scratch::remove_tree;
 use super::step::Step;
 use super::sys::{self, address, syscall};
+use super::watch;
 
 /// Reports from the children are a pair of numbers: one of these tags or a step's index, and a value.
 pub(super) const READY: i32 = -1;
@@ -24,6 +28,8 @@ pub(super) const ENDED: i32 = -2;
 /// The value is an `errno`, as it is for a step.
 pub(super) const EXEC_FAILED: i32 = -3;
 pub(super) const INIT_FAILED: i32 = -4;
+/// The value is an [`Excess`](watch::Excess), for which init ends the instance.
+pub(super) const TOOK_TOO_MUCH: i32 = -5;
 
 /// Everything that the children need, made beforehand.
 pub(super) struct Plan {
@@ -39,6 +45,7 @@ pub(super) struct Plan {
     pub descriptors: Vec<RawFd>,
     /// Without namespaces, the directory for init to remove. It then also ends the processes itself.
     pub host_scratch: Option<CString>,
+    pub resident_limit: u64,
 }
 
 /// Strings with the array of pointers that `execve` takes.
@@ -66,7 +73,8 @@ impl Plan {
     }
 
     fn fuzzer_says_go(&self) -> bool {
-        read(self.channel(), &mut [0]) == Ok(1)
+        // Not `read`, which a native run's filter hands to a tracer that is not there yet.
+        recv(self.channel(), &mut [0], RecvFlags::empty()).is_ok_and(|(len, _)| len == 1)
     }
 
     fn run_steps(&self, range: std::ops::Range<usize>) -> bool {
@@ -148,6 +156,13 @@ fn serve(plan: &Plan, target: Pid, mut listener: Option<BorrowedFd>) -> Result<(
         let args = [usize::MAX, address(&child_ended), size_of::<u64>(), libc::SFD_NONBLOCK as usize];
         OwnedFd::from_raw_fd(syscall(libc::SYS_signalfd4, args)? as RawFd)
     };
+    let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::NONBLOCK)?;
+    let period = Timespec { tv_sec: 0, tv_nsec: watch::PERIOD.subsec_nanos().into() };
+    timerfd_settime(
+        &timer,
+        TimerfdTimerFlags::empty(),
+        &Itimerspec { it_interval: period, it_value: period },
+    )?;
     loop {
         let _ = read(&signals, &mut [0; size_of::<libc::signalfd_siginfo>()]);
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
@@ -159,9 +174,17 @@ fn serve(plan: &Plan, target: Pid, mut listener: Option<BorrowedFd>) -> Result<(
             PollFd::from_borrowed_fd(plan.channel(), PollFlags::RDHUP),
             PollFd::new(&signals, PollFlags::IN),
             PollFd::from_borrowed_fd(listener.unwrap_or(signals.as_fd()), PollFlags::IN),
+            PollFd::new(&timer, PollFlags::IN),
         ];
         rustix::io::retry_on_intr(|| poll(&mut events, None))?;
-        let [hung_up, _, asked] = events.map(|event| event.revents());
+        let [hung_up, _, asked, due] = events.map(|event| event.revents());
+        if !due.is_empty()
+            && read(&timer, &mut [0; 8]).is_ok()
+            && let Some(excess) = watch::find_excess(plan.resident_limit, plan.host_scratch.as_deref())
+        {
+            plan.report(TOOK_TOO_MUCH, excess as i32);
+            return Ok(());
+        }
         match listener {
             _ if !hung_up.is_empty() => return Ok(()),
             // It fails only if the asker has died or been interrupted.

@@ -60,6 +60,13 @@ pub(super) fn environment(target: &Target, temporary: &Path) -> Result<Vec<CStri
     let mut variables: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
     variables.insert("TMPDIR".into(), temporary.into());
     variables.extend(target.env.iter().cloned());
+    if let Some(libraries) = variables.get(OsStr::new("AFL_PRELOAD")).cloned() {
+        let earlier = variables.remove(OsStr::new("LD_PRELOAD"));
+        variables.insert(
+            "LD_PRELOAD".into(),
+            Vec::from_iter([libraries].into_iter().chain(earlier)).join(OsStr::new(":")),
+        );
+    }
     if !variables.contains_key(OsStr::new("LD_BIND_LAZY")) {
         variables.entry("LD_BIND_NOW".into()).or_insert_with(|| "1".into());
     }

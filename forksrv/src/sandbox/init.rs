@@ -3,7 +3,7 @@
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use memmap2::{MmapMut, MmapOptions};
@@ -14,6 +14,7 @@ use rustix::process::{self, Pid, WaitId, WaitIdOptions};
 
 use super::child::{self, Plan};
 use super::sys::set_signal_mask;
+use super::watch::Excess;
 use crate::Error;
 use crate::printable::printable_path;
 
@@ -156,6 +157,13 @@ impl Init {
     pub(super) fn await_status(&self) -> i32 {
         match self.receive() {
             Some((child::ENDED, status, _)) => status,
+            Some((child::TOOK_TOO_MUCH, excess, _)) => {
+                static TOLD: Once = Once::new();
+                TOLD.call_once(|| {
+                    tracing::warn!("a run was ended because the target {}", Excess::describe(excess))
+                });
+                libc::SIGKILL
+            }
             _ => libc::SIGKILL,
         }
     }

@@ -6,15 +6,21 @@ use std::path::{Path, PathBuf};
 
 use super::command;
 use crate::printable::printable_path;
-use crate::{Error, Target};
+use crate::{Error, Root, Target};
 
 /// `path` made absolute, with the part of its directory that exists resolved.
-pub(super) fn resolve(path: &Path) -> Result<PathBuf, Error> {
+pub(super) fn resolve(root: &Root, path: &Path) -> Result<PathBuf, Error> {
     let resolve = || {
-        let path = std::path::absolute(path).ok().filter(|path| !path.is_dir())?;
-        let existing = path.ancestors().skip(1).find(|part| part.symlink_metadata().is_ok())?;
+        let path = if root.is_hosts() { std::path::absolute(path).ok()? } else { Path::new("/").join(path) };
+        let is_directory = |path: &Path| root.find(path).is_some_and(|found| found.is_dir());
+        let exists = |part: &&Path| root.on_host(part).symlink_metadata().is_ok() || is_directory(part);
+        let existing = path
+            .ancestors()
+            .skip(1)
+            .find(exists)
+            .filter(|part| is_directory(part) && !is_directory(&path))?;
         let rest = path.strip_prefix(existing).ok().filter(|rest| rest.iter().all(|name| name != ".."))?;
-        let path = existing.canonicalize().ok().filter(|directory| directory.is_dir())?.join(rest);
+        let path = root.resolve(existing).ok()?.join(rest);
         let reserved = ["/proc", "/sys", "/dev"].iter().any(|top| path.starts_with(top));
         (!reserved || path.starts_with("/dev/shm")).then_some(path)
     };

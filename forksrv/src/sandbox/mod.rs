@@ -5,6 +5,7 @@
 
 mod child;
 mod command;
+mod fifos;
 mod init;
 mod input_path;
 mod instance;
@@ -15,6 +16,7 @@ mod step;
 mod sys;
 pub(crate) mod tracee;
 mod view;
+mod watch;
 
 #[cfg(test)]
 mod tests;
@@ -38,7 +40,7 @@ pub use self::instance::Instance;
 use self::scratch::Scratch;
 use self::seccomp::Filter;
 use self::step::Step;
-pub(crate) use self::sys::FdPath;
+pub(crate) use self::sys::ShortPath;
 pub use self::tracee::ProcessMemory;
 use crate::{Error, Program, Target};
 
@@ -89,6 +91,8 @@ pub struct Sandbox {
     kind: SandboxKind,
     /// Matters only to [`SandboxKind::Landlock`].
     landlock: landlock::ABI,
+    /// What the target may read under Landlock.
+    readable: Vec<PathBuf>,
 }
 
 impl Sandbox {
@@ -98,6 +102,9 @@ impl Sandbox {
             return Self::with_kind(target, SandboxKind::None);
         }
         let namespaces = match Self::with_kind(target, SandboxKind::Namespaces) {
+            Err(error @ Error::Setup { .. }) if target.rootfs.is_some() => {
+                return Err(Error::RootfsNeedsNamespaces(error.to_string()));
+            }
             Err(error @ Error::Setup { .. }) => error,
             settled => return settled,
         };
@@ -111,13 +118,16 @@ impl Sandbox {
     /// As [`new`](Self::new), with no choice of kind.
     pub fn with_kind(target: &Target, kind: SandboxKind) -> Result<Self, Error> {
         let program = Program::resolve(target)?;
+        if target.rootfs.is_some() && kind != SandboxKind::Namespaces {
+            return Err(Error::RootfsNeedsNamespaces(format!("the sandbox is {kind}")));
+        }
         let mut target = target.clone();
         if target.extension.as_ref().is_some_and(|extension| extension.as_bytes().contains(&b'/')) {
             return Err(Error::BadExtension);
         }
         if let Some(path) = target.input_path.take() {
             target.input_path = Some(match kind {
-                SandboxKind::Namespaces => input_path::resolve(&path)?,
+                SandboxKind::Namespaces => input_path::resolve(program.root(), &path)?,
                 _ => input_path::redirect(&mut target, &path)?,
             });
         }
@@ -125,7 +135,10 @@ impl Sandbox {
             SandboxKind::Landlock => policy::landlock_version()?,
             _ => landlock::ABI::Unsupported,
         };
-        let sandbox = Self { target, program, kind, landlock };
+        let mut sandbox = Self { target, program, kind, landlock, readable: Vec::new() };
+        if kind == SandboxKind::Landlock {
+            sandbox.readable = fifos::readable_paths(&sandbox.places());
+        }
         sandbox.spawn(&Launch::default())?;
         Ok(sandbox)
     }
@@ -192,6 +205,7 @@ impl Sandbox {
             channel,
             descriptors: passed.numbers(),
             host_scratch: scratch.host_path().map(c_string).transpose()?,
+            resident_limit: self.target.resident_limit.unwrap_or_else(watch::default_resident_limit),
         };
         let init = Init::start(plan, ours)?;
         // Now only the children hold their end, so their death is seen.
@@ -212,9 +226,9 @@ impl Sandbox {
         }
         let low_ports = Step::Write { path: c"/proc/sys/net/ipv4/ip_unprivileged_port_start", value: b"0" };
         let mut steps = vec![low_ports.optional()];
-        steps.extend(view::plan(&self.places(), input)?);
+        steps.extend(view::plan(self.program.root(), &self.places(), input)?);
         steps.push(Step::LoopbackUp);
-        if let Ok(directory) = std::env::current_dir() {
+        if let Ok(directory) = self.program.root().resolve(Path::new(".")) {
             steps.push(Step::ChangeDir(c_string(directory)?).optional());
         }
         Ok(steps)
@@ -229,7 +243,9 @@ impl Sandbox {
         let args = self.target.args.iter().map(|arg| command::path_in(arg));
         let named = args.chain(self.target.env.iter().map(|(_, value)| Path::new(value)));
         let paths = usual.chain(named).map(Path::to_owned).chain(variables);
-        paths.filter_map(|path| path.ancestors().find(|part| part.is_dir())?.canonicalize().ok()).collect()
+        let root = self.program.root();
+        let directory = |part: &Path| root.resolve(part).ok().filter(|found| root.on_host(found).is_dir());
+        paths.filter_map(|path| path.ancestors().find_map(directory)).collect()
     }
 
     fn launch_steps(&self, launch: &Launch, input: &Path, passed: &mut Passed) -> Result<Vec<Step>, Error> {
@@ -259,12 +275,20 @@ impl Sandbox {
         let mut steps = vec![Step::NoNewPrivileges];
         match self.kind {
             SandboxKind::Namespaces => {
-                steps.extend([Step::KeepOnlyCapabilities(kept), Step::Seccomp(policy::namespace_filter())]);
+                // It reaches no further than the sandbox's own process ids, which it lets the agent choose.
+                let chooses_ids = CapabilitySet::CHECKPOINT_RESTORE;
+                steps.extend([
+                    Step::KeepOnlyCapabilities(kept | chooses_ids),
+                    Step::PassOnCapability(chooses_ids).optional(),
+                    Step::Seccomp(policy::namespace_filter()),
+                ]);
             }
             SandboxKind::Landlock => steps.extend([
                 Step::KeepOnlyCapabilities(kept),
                 Step::Landlock {
-                    ruleset: passed.add(policy::landlock_ruleset(self.landlock, scratch.path())?.as_fd())?,
+                    ruleset: passed.add(
+                        policy::landlock_ruleset(self.landlock, &self.readable, scratch.path())?.as_fd(),
+                    )?,
                 },
                 Step::Seccomp(policy::landlock_filter(self.landlock)),
             ]),

@@ -1,7 +1,7 @@
 //! What each kind of sandbox forbids, beyond what its namespaces do.
 
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, path_beneath_rules};
 use libc::{EACCES, ENOSYS, ENOTTY, EPERM};
@@ -106,16 +106,14 @@ pub(super) fn landlock_version() -> Result<ABI, Error> {
         .map_err(Error::setup("use Landlock"))
 }
 
-/// Rules that let a target read all but devices, and write only to `scratch` and the harmless devices.
-pub(super) fn landlock_ruleset(version: ABI, scratch: &Path) -> Result<OwnedFd, Error> {
+/// Rules that let a target read `readable`, and write only to `scratch` and the harmless devices.
+pub(super) fn landlock_ruleset(version: ABI, readable: &[PathBuf], scratch: &Path) -> Result<OwnedFd, Error> {
     let create = || -> Result<Option<OwnedFd>, landlock::RulesetError> {
         let all = AccessFs::from_all(version);
         let mut ruleset = Ruleset::default().handle_access(all)?;
         if version >= COVERS_SIGNALS {
             ruleset = ruleset.scope(Scope::from_all(version))?;
         }
-        let top_level = Path::new("/").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let readable = top_level.filter(|path| path != Path::new("/dev")).chain(["/dev/shm".into()]);
         let ruleset = ruleset
             .create()?
             .add_rules(path_beneath_rules(["/"], AccessFs::ReadDir))?

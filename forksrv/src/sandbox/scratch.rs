@@ -10,13 +10,17 @@ use std::{fs, io};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RawDir, chmod, openat, unlinkat};
 
 use super::command::c_string;
-use super::sys::FdPath;
+use super::sys::ShortPath;
 use crate::Error;
 
 /// The path reaches the target's stack, so it is the same in every campaign.
 pub(super) const IN_VIEW: &str = "/ptfuzz-scratch";
 /// Bounds the stack and the descriptors that removing a tree takes.
-const MAX_DEPTH: usize = 200;
+pub(super) const MAX_DEPTH: usize = 200;
+/// The most that a target can write to the layer, and again to its scratch space.
+pub(super) const WRITABLE_BYTES: usize = 256 << 20;
+pub(super) const WRITABLE_FILES: usize = 1 << 16;
+pub(super) const SCRATCH_BYTES: usize = WRITABLE_BYTES + crate::MAX_INPUT_LEN;
 
 pub(super) enum Scratch {
     /// A tmpfs in the instance's mount namespace.
@@ -76,7 +80,7 @@ fn remove(parent: BorrowedFd, name: &CStr, depth_left: usize) -> rustix::io::Res
     }
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let handle = openat(parent, name, flags | OFlags::PATH, Mode::empty())?;
-    chmod(FdPath::new(&handle).as_c_str(), Mode::RWXU)?;
+    chmod(ShortPath::of_descriptor(&handle).as_c_str(), Mode::RWXU)?;
     let directory = openat(handle, c".", flags, Mode::empty())?;
     let mut buffer = [MaybeUninit::uninit(); 512];
     let mut entries = RawDir::new(&directory, &mut buffer);

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString};
 use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
 
+use linux_raw_sys::general::{EXFAT_SUPER_MAGIC, MSDOS_SUPER_MAGIC};
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
@@ -72,6 +73,8 @@ pub(super) enum Step {
     NoAddressRandomization,
     NoNewPrivileges,
     KeepOnlyCapabilities(CapabilitySet),
+    /// Has a capability outlast `execve` for any user.
+    PassOnCapability(CapabilitySet),
     Landlock {
         ruleset: RawFd,
     },
@@ -105,7 +108,9 @@ impl Step {
             Self::Pin(cpu) => format!("pin the target to CPU {cpu}"),
             Self::NoCoreDumps => "turn core dumps off".into(),
             Self::NoAddressRandomization => "turn address randomization off".into(),
-            Self::NoNewPrivileges | Self::KeepOnlyCapabilities(_) => "drop privileges".into(),
+            Self::NoNewPrivileges | Self::KeepOnlyCapabilities(_) | Self::PassOnCapability(_) => {
+                "drop privileges".into()
+            }
             Self::Landlock { .. } => "apply the Landlock rules".into(),
             Self::Seccomp(_) => "install a seccomp filter".into(),
         }
@@ -176,6 +181,11 @@ impl Step {
             }
             Self::NoNewPrivileges => thread::set_no_new_privs(true),
             Self::KeepOnlyCapabilities(wanted) => keep_only_capabilities(*wanted),
+            Self::PassOnCapability(capability) => {
+                let sets = CapabilitySets { inheritable: *capability, ..thread::capabilities(None)? };
+                thread::set_capabilities(None, sets)?;
+                thread::configure_capability_in_ambient_set(*capability, true)
+            }
             Self::Landlock { ruleset } => {
                 // SAFETY: takes no pointer.
                 unsafe { syscall(libc::SYS_landlock_restrict_self, [*ruleset as usize]) }.map(drop)
@@ -202,8 +212,12 @@ fn overlay(host: &CStr, path: &CStr, options: &CStr) -> Result<()> {
         return Ok(());
     }
     match mount::mount(c"overlay", path, c"overlay", NO_DEVICES_OR_SETUID, options) {
-        // This file system cannot be a lower layer, as with FAT.
-        Err(Errno::INVAL) => bind_read_only(host, path, false),
+        // FAT cannot be a lower layer. A read-only mount would leave sockets and FIFOs reachable, but it has none.
+        Err(Errno::INVAL)
+            if [MSDOS_SUPER_MAGIC, EXFAT_SUPER_MAGIC].contains(&(fs::statfs(c".")?.f_type as u32)) =>
+        {
+            bind_read_only(host, path, false)
+        }
         result => result,
     }
 }

@@ -71,15 +71,20 @@ pub(super) unsafe fn close_all_but(keep: &[RawFd]) -> Result<()> {
     Ok(())
 }
 
-/// A path to the very file behind a descriptor, whatever has become of its name.
-pub(crate) struct FdPath([u8; 32]);
+/// A path that is put together on the stack.
+pub(crate) struct ShortPath([u8; 48]);
 
-impl FdPath {
-    pub(crate) fn new(fd: impl AsFd) -> Self {
-        let mut path = [0; 32];
-        // The longest number leaves room for the closing zero.
-        let _ = write!(&mut path[..], "/proc/self/fd/{}", fd.as_fd().as_raw_fd());
+impl ShortPath {
+    pub(super) fn new(text: std::fmt::Arguments) -> Self {
+        let mut path = [0; 48];
+        // Callers' longest numbers leave room for the closing zero.
+        let _ = (&mut path[..]).write_fmt(text);
         Self(path)
+    }
+
+    /// Leads to the very file behind a descriptor, whatever has become of its name.
+    pub(crate) fn of_descriptor(fd: impl AsFd) -> Self {
+        Self::new(format_args!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()))
     }
 
     pub(crate) fn as_c_str(&self) -> &CStr {

@@ -14,16 +14,13 @@ use rustix::fs::{Access, access};
 use rustix::mount::MountFlags;
 
 use super::command::c_string;
-use super::scratch::{self, Scratch};
+use super::scratch::{self, SCRATCH_BYTES, Scratch, WRITABLE_BYTES, WRITABLE_FILES};
 use super::step::{NO_DEVICES_OR_SETUID, Step};
-use crate::{Error, MAX_INPUT_LEN};
+use crate::{Error, Root};
 
 /// Where the new root is built. Covering `/proc` hides nothing that the view shows.
 const STAGE: &str = "/proc";
 const ROOT: &str = "/proc/root";
-/// The most that a target can write to the layer, and again to its scratch space.
-const WRITABLE_BYTES: usize = 256 << 20;
-const WRITABLE_FILES: usize = 1 << 16;
 
 const SHARED_MEMORY: &str = "/dev/shm";
 const DEVICE_LINKS: [(&str, &str); 4] = [
@@ -41,6 +38,7 @@ const HIDDEN_TYPES: [&str; 16] = [
 
 struct Planner<'a> {
     steps: Vec<Step>,
+    root: &'a Root,
     /// Each mount point, and whether its contents are hidden.
     mounts: BTreeMap<PathBuf, bool>,
     /// Directories made in the layer beforehand. The kernel cannot copy one up whose owner has no id in the
@@ -51,12 +49,14 @@ struct Planner<'a> {
 }
 
 /// The steps that build the view and enter it, with `input` as an empty file and `places` writable as
-/// far as they are on the host. All paths are absolute and free of symbolic links.
-pub(super) fn plan(places: &[PathBuf], input: &Path) -> Result<Vec<Step>, Error> {
+/// far as they are on the host. All paths are the target's, absolute and free of symbolic links.
+pub(super) fn plan(root: &Root, places: &[PathBuf], input: &Path) -> Result<Vec<Step>, Error> {
     let table = std::fs::read("/proc/self/mountinfo").map_err(Error::setup("read /proc/self/mountinfo"))?;
+    let mounts = table.split(|&byte| byte == b'\n').filter_map(parse_mount);
     let mut planner = Planner {
         steps: vec![Step::MakeMountsPrivate],
-        mounts: table.split(|&byte| byte == b'\n').filter_map(parse_mount).collect(),
+        root,
+        mounts: mounts.filter_map(|(point, hidden)| Some((root.inside(&point)?, hidden))).collect(),
         prepared: places
             .iter()
             .map(|place| &**place)
@@ -68,6 +68,10 @@ pub(super) fn plan(places: &[PathBuf], input: &Path) -> Result<Vec<Step>, Error>
     };
     planner.mount(STAGE.into(), c"tmpfs", MountFlags::empty(), &tmpfs_limits(WRITABLE_BYTES))?;
     planner.rebuild(Path::new("/"))?;
+    // An image often comes without it.
+    if root.on_host(Path::new("/tmp")).symlink_metadata().is_err() && !input.starts_with("/tmp") {
+        planner.make_dir(&staged("/tmp"), 0o1777)?;
+    }
     planner.add_devices()?;
     planner.add_kernel_views()?;
     planner.add_scratch()?;
@@ -118,10 +122,11 @@ impl Planner<'_> {
 
     /// Makes a stand-in for the directory `host`. The user owns it, so the owner gets the user's rights.
     fn imitate(&mut self, host: &Path, path: &Path) -> Result<(), Error> {
-        let Ok(metadata) = host.metadata() else { return self.make_dir(path, 0o755) };
+        let real = self.root.on_host(host);
+        let Ok(metadata) = real.metadata() else { return self.make_dir(path, 0o755) };
         let rights = [(Access::READ_OK, 0o400), (Access::WRITE_OK, 0o200), (Access::EXEC_OK, 0o100)];
         let holds_input = self.input.parent() == Some(host);
-        let granted = rights.into_iter().filter(|&(right, _)| holds_input || access(host, right).is_ok());
+        let granted = rights.into_iter().filter(|&(right, _)| holds_input || access(&real, right).is_ok());
         self.make_dir(path, granted.fold(metadata.mode() & 0o1077, |mode, (_, bit)| mode | bit))
     }
 
@@ -149,8 +154,9 @@ impl Planner<'_> {
             return self.make_dir(&staged(host), 0o755);
         }
         // An empty directory needs no mount, and one that cannot be entered shows nothing.
-        let is_empty = host.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-        if is_empty || access(host, Access::EXEC_OK).is_err() {
+        let real = self.root.on_host(host);
+        let is_empty = real.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+        if is_empty || access(&real, Access::EXEC_OK).is_err() {
             self.imitate(host, &staged(host))?;
             return self.prepare(host, &staged(host));
         }
@@ -161,13 +167,20 @@ impl Planner<'_> {
         self.imitate(host, upper.as_ref())?;
         self.prepare(host, upper.as_ref())?;
         let options = c_string(format!("lowerdir=.,upperdir={upper},workdir={work},userxattr"))?;
-        self.steps.push(Step::Overlay { path: c_string(staged(host))?, host: c_string(host)?, options });
+        self.steps.push(Step::Overlay { path: c_string(staged(host))?, host: c_string(real)?, options });
         Ok(())
     }
 
     fn rebuild(&mut self, host: &Path) -> Result<(), Error> {
         self.imitate(host, &staged(host))?;
-        let listed = host.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let listed = self
+            .root
+            .on_host(host)
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| host.join(entry.file_name()));
         let needed = self.prepared.iter().chain([&self.input]).filter(|path| path.parent() == Some(host));
         let entries: BTreeSet<_> = listed.chain(needed.map(|path| path.to_path_buf())).collect();
         for entry in entries {
@@ -179,12 +192,13 @@ impl Planner<'_> {
             } else if self.mounts.get(&entry) == Some(&true) && !self.prepared.contains(&*entry) {
                 self.make_dir(&staged(&entry), 0o755)?;
             } else {
-                match entry.symlink_metadata() {
+                let real = self.root.on_host(&entry);
+                match real.symlink_metadata() {
                     Ok(found) if found.is_dir() => self.show_directory(&entry)?,
-                    Ok(found) if found.is_file() => self.bind(&entry, false)?,
+                    Ok(found) if found.is_file() => self.bind(&real, &entry, false)?,
                     Ok(_) => {
                         // Sockets, FIFOs and devices are left out.
-                        if let Ok(to) = entry.read_link() {
+                        if let Ok(to) = real.read_link() {
                             self.steps.push(Step::Symlink { path, to: c_string(to)? });
                         }
                     }
@@ -196,8 +210,8 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn bind(&mut self, host: &Path, devices: bool) -> Result<(), Error> {
-        let path = c_string(staged(host))?;
+    fn bind(&mut self, host: &Path, seen_as: &Path, devices: bool) -> Result<(), Error> {
+        let path = c_string(staged(seen_as))?;
         self.steps.push(Step::MakeFile { path: path.clone() });
         self.steps.push(Step::BindReadOnly { path, host: c_string(host)?, devices });
         Ok(())
@@ -206,7 +220,7 @@ impl Planner<'_> {
     fn add_devices(&mut self) -> Result<(), Error> {
         self.make_dir(&staged("/dev"), 0o755)?;
         for device in super::HARMLESS_DEVICES {
-            self.bind(device.as_ref(), true)?;
+            self.bind(device.as_ref(), device.as_ref(), true)?;
         }
         for (link, to) in DEVICE_LINKS {
             self.steps.push(Step::Symlink { path: c_string(staged(link))?, to: c_string(to)? });
@@ -237,12 +251,7 @@ impl Planner<'_> {
     fn add_scratch(&mut self) -> Result<(), Error> {
         let (scratch, path) = (Scratch::InView, staged(scratch::IN_VIEW));
         self.make_dir(&path, 0o755)?;
-        self.mount(
-            path.clone(),
-            c"tmpfs",
-            MountFlags::empty(),
-            &tmpfs_limits(WRITABLE_BYTES + MAX_INPUT_LEN),
-        )?;
+        self.mount(path.clone(), c"tmpfs", MountFlags::empty(), &tmpfs_limits(SCRATCH_BYTES))?;
         self.make_dir(&staged(scratch.temporary()), 0o1777)?;
         self.prepare(scratch.path(), &path)
     }

@@ -223,3 +223,52 @@ fn the_best_kind_that_works_is_taken() {
         assert!(refusal.contains(part), "{refusal}");
     }
 }
+
+#[test]
+fn a_fifo_outside_cannot_be_drained_and_its_neighbours_can_be_read() {
+    assert_confined(|kind| {
+        let directory = temporary();
+        let [fifo, file] = ["fifo", "file"].map(|name| directory.path().join(name));
+        mknodat(CWD, &fifo, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0).unwrap();
+        fs::write(&file, "kept").unwrap();
+        let mut ends =
+            File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(&fifo).unwrap();
+        std::io::Write::write_all(&mut ends, b"x").unwrap();
+        let script = r#"dd if="$0" iflag=nonblock count=1 of=/dev/null || :; cat "$1""#;
+        assert_eq!(output(&sandbox(&target("sh", &[&"-c", &script, &fifo, &file]), kind)?, b""), "kept");
+        Some(ends.read(&mut [0]).is_err())
+    });
+}
+
+/// The kernel stacks at most two overlays, and a read-only mount in place of the third would let calls through.
+#[test]
+fn a_socket_where_no_layer_fits_cannot_be_reached() {
+    const NAME: &str = "confinement::a_socket_where_no_layer_fits_cannot_be_reached";
+    const STACK: &str = r#"cd "$0" && mount -t tmpfs none . && cd "$0" && mkdir 0 1 2 u1 u2 w1 w2 &&
+        mount -t overlay -o lowerdir=0,upperdir=u1,workdir=w1,userxattr none 1 &&
+        mount -t overlay -o lowerdir=1,upperdir=u2,workdir=w2,userxattr none 2 && STACKED="$0/2" exec "$@""#;
+    let build = temporary();
+    let Some(stacked) = std::env::var_os("STACKED") else {
+        let inside = || {
+            let mut command = Command::new("unshare");
+            command.args(["-Urm", "sh", "-c", STACK]).arg(build.path());
+            command
+        };
+        if !inside().arg("true").status().is_ok_and(|status| status.success()) {
+            return eprintln!("SKIPPED: overlays cannot be stacked here");
+        }
+        let output = inside().arg(std::env::current_exe().unwrap()).args(["--exact", NAME]).output().unwrap();
+        return assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+    };
+    let listener = UnixListener::bind(Path::new(&stacked).join("stream")).unwrap();
+    let source = r#"int main(int argc, char **argv) {
+        CHECK(chdir(argv[1]) == 0 && access("stream", F_OK) == 0);
+        connect(socket(AF_UNIX, SOCK_STREAM, 0), &(struct sockaddr_un){AF_UNIX, "stream"}, sizeof(struct sockaddr_un));
+    }"#;
+    match Sandbox::new(&target(compile(build.path(), "caller", source, &[]), &[&stacked])) {
+        Err(Error::NoSandbox { .. }) => {}
+        sandbox => drop(output(&sandbox.unwrap(), b"")),
+    }
+    listener.set_nonblocking(true).unwrap();
+    assert!(listener.accept().is_err());
+}

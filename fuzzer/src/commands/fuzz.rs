@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
-use forksrv::{Config, MAX_INPUT_LEN};
+use forksrv::{Config, MAX_INPUT_LEN, Program};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use tracing::{info, warn};
 
@@ -153,6 +153,10 @@ fn fuzz(
     info!("tracer: {} ({reason})", tracer_name(tracer));
     if shares_core {
         warn!("no core is free, so this campaign shares one and will be slower");
+    }
+    let program = Program::resolve(&config.target)?;
+    if folder.note_program(&std::fs::read(program.root().on_host(program.path()))?)? {
+        info!("the target has changed since the last session, so its coverage is measured afresh");
     }
     folder.begin(config.target.extension)?;
     Campaign::new(settings, &mut runner, folder).run()

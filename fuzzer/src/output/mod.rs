@@ -20,6 +20,7 @@ use crate::text;
 const INSTANCE: &str = "default";
 /// Every file is written under this name, then renamed. The lock makes one name enough.
 const TEMPORARY: &str = ".writing";
+const PROGRAM_HASH: &str = "program_hash";
 const CRASHES_README: &str = "\
 Each id:* file here crashed the untouched program in a new process; sig: gives the signal.
 To see a crash again, run the command in ../cmdline with the file in place of @@, or on stdin if there is no @@.
@@ -124,6 +125,14 @@ impl OutputFolder {
         self.write("plot_data", if plot.is_empty() { stats::PLOT_HEADER.as_bytes() } else { &plot })
     }
 
+    /// Records the program's bytes by their hash, and tells whether the last session had others.
+    pub fn note_program(&self, bytes: &[u8]) -> Result<bool> {
+        let hash = format!("{:032x}\n", twox_hash::XxHash3_128::oneshot(bytes));
+        let earlier = fs::read_to_string(self.instance.join(PROGRAM_HASH));
+        self.write(PROGRAM_HASH, hash.as_bytes())?;
+        Ok(earlier.is_ok_and(|earlier| earlier != hash))
+    }
+
     /// After a failed start, takes the folder away again unless it holds inputs or figures.
     pub fn remove_if_unused(&self) {
         let is_empty = |shelf| self.files(shelf).is_ok_and(|files| files.is_empty());
@@ -133,7 +142,7 @@ impl OutputFolder {
         for shelf in Shelf::ALL {
             let _ = fs::remove_dir(self.path(shelf));
         }
-        for file in ["cmdline", "fuzzer_setup", "plot_data"] {
+        for file in ["cmdline", "fuzzer_setup", "plot_data", PROGRAM_HASH] {
             let _ = fs::remove_file(self.instance.join(file));
         }
         // Whatever else is here would look foreign without the format file.

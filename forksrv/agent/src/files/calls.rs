@@ -6,6 +6,7 @@ use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD, TCGETS, TCGETS2
 use ptfuzz_abi::layout::CONTROL_FD;
 use ptfuzz_abi::mailbox::Event;
 use ptfuzz_abi::obstacle::Obstacle;
+use ptfuzz_abi::steady::RANDOM_DEVICES;
 
 use super::descriptors::{FIRST_HIDDEN, is_hidden};
 use super::{each_vector, file_status};
@@ -19,7 +20,7 @@ use crate::{Agent, Role, fuzzer, memory};
 /// The most that the kernel transfers in one call.
 const MAX_TRANSFER: u64 = 0x7fff_f000;
 
-fn file_type(fd: i32) -> Option<u32> {
+pub fn file_type(fd: i32) -> Option<u32> {
     file_status(fd).map(|status| status.st_mode & S_IFMT)
 }
 
@@ -120,8 +121,14 @@ impl Agent {
         }
         // An unnamed temporary file goes with its descriptor.
         let changes = flags & (O_ACCMODE | O_CREAT | O_TRUNC) != O_RDONLY && flags & __O_TMPFILE == 0;
-        self.use_path(directory, user::path(path)?, changes)?;
-        self.pass(call, &[], Yields::Descriptor)
+        let name = user::path(path)?;
+        self.use_path(directory, name, changes)?;
+        let index = usize::from(matches!(call.number, __NR_openat | __NR_openat2));
+        let opened = self.forward_with_path(call, Some(index));
+        let descriptors = &mut self.process.descriptors;
+        let fd = descriptors.admit(opened?)?;
+        descriptors.random.set(fd as i32, RANDOM_DEVICES.contains(&name));
+        Ok(fd)
     }
 
     /// Binding a Unix socket to a path creates a file.
@@ -176,13 +183,17 @@ impl Agent {
             return error(EBADF);
         }
         self.pass_only(call, &[Fd])?;
-        let copy = call.forward()? as i32;
+        let copy = match call.forward()? {
+            copy if is_hidden(copy as i32) => self.process.descriptors.admit(copy)?,
+            copy => copy,
+        } as i32;
         if copy != original {
             self.forget(copy);
             let descriptors = &mut self.process.descriptors;
             descriptors.opened(copy);
             descriptors.copies.set(copy, descriptors.is_inherited(original));
             descriptors.outputs.set(copy, descriptors.outputs.contains(original));
+            descriptors.random.set(copy, descriptors.random.contains(original));
         }
         Ok(copy as u64)
     }

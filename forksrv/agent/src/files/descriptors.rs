@@ -1,8 +1,10 @@
 //! What a run has done to the descriptor table.
 
-use linux_raw_sys::general::{__NR_fcntl, F_GETFD};
+use linux_raw_sys::errno::EMFILE;
+use linux_raw_sys::general::{__NR_close, __NR_fcntl, F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD};
 use ptfuzz_abi::layout::CONTROL_FD;
 
+use crate::machine::kernel::{Reply, error};
 use crate::memory;
 
 /// Carries the agent's state across `execve`.
@@ -44,6 +46,8 @@ impl FdSet {
 pub struct Descriptors {
     /// Those that lead to the stdout or stderr that the target started with.
     pub outputs: FdSet,
+    /// Those that lead to a device for random bytes.
+    pub random: FdSet,
     /// Those that this run has opened and not closed.
     pub opened: FdSet,
     /// Those among them that are copies of one from the snapshot.
@@ -68,6 +72,7 @@ impl Descriptors {
         let none = FdSet::default();
         Self {
             outputs,
+            random: none,
             opened: none,
             copies: none,
             used: none,
@@ -78,13 +83,25 @@ impl Descriptors {
     }
 
     pub fn take_snapshot(&mut self) {
-        *self = Self::new(self.outputs);
+        *self = Self { random: self.random, ..Self::new(self.outputs) };
     }
 
     pub fn outputs_after_exec(&self) -> FdSet {
         let mut kept = self.outputs;
         self.outputs.iter().for_each(|fd| kept.set(fd, syscall!(__NR_fcntl, fd, F_GETFD) == Ok(0)));
         kept
+    }
+
+    /// Notes a descriptor that the kernel has just numbered, and moves it if that number is the agent's.
+    pub fn admit(&mut self, fd: u64) -> Reply {
+        self.opened(fd as i32);
+        if !is_hidden(fd as i32) {
+            return Ok(fd);
+        }
+        let command = if syscall!(__NR_fcntl, fd, F_GETFD)? == 0 { F_DUPFD } else { F_DUPFD_CLOEXEC };
+        let moved = syscall!(__NR_fcntl, fd, command, CONTROL_FD + 1);
+        let _ = syscall!(__NR_close, fd);
+        moved.or(error(EMFILE))
     }
 
     pub fn opened(&mut self, fd: i32) {
@@ -98,7 +115,7 @@ impl Descriptors {
         if !self.opened.contains(fd) {
             self.replaced.set(fd, true);
         }
-        for set in [&mut self.opened, &mut self.copies, &mut self.outputs] {
+        for set in [&mut self.opened, &mut self.copies, &mut self.outputs, &mut self.random] {
             set.set(fd, false);
         }
     }

@@ -138,7 +138,11 @@ impl Agent {
     pub fn mentions_input(&self, path: &[u8]) -> bool {
         let own = self.input_path();
         let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        // As in `/dev/fd/3`.
+        let is_link =
+            |fd| path[..path.len() - name.len()].ends_with(b"fd/") && self.process.input.is_placeholder(fd);
         name == &own[own.len() - self.process.input.name_len..]
+            || super::paths::number(name).is_some_and(|fd| is_link(fd as i32))
             || self.settings.input_is_stdin && matches!(name, b"stdin" | b"0")
     }
 
@@ -180,8 +184,9 @@ impl Agent {
             return None;
         }
         let command = if flags & O_CLOEXEC != 0 { F_DUPFD_CLOEXEC } else { F_DUPFD };
-        Some(syscall!(__NR_fcntl, CONTROL_FD, command, 0).inspect(|&fd| {
-            self.process.descriptors.opened(fd as i32);
+        let fd =
+            syscall!(__NR_fcntl, CONTROL_FD, command, 0).and_then(|fd| self.process.descriptors.admit(fd));
+        Some(fd.inspect(|&fd| {
             self.process.input.placeholders.push(Placeholder { fd: fd as i32, flags, offset: 0 });
         }))
     }

@@ -5,8 +5,10 @@ mod channels;
 mod descriptors;
 mod inherited;
 mod input;
+mod paths;
 
 use arrayvec::ArrayVec;
+pub use calls::file_type;
 pub use descriptors::{Descriptors, FdSet, HERITAGE_FD, is_hidden};
 pub use inherited::Inherited;
 pub use input::Input;

@@ -61,7 +61,7 @@ fn replace(range: Range<u64>, keep_contents: bool) {
     });
 }
 
-pub fn munmap(call: &Call) -> Reply {
+fn munmap(call: &Call) -> Reply {
     vacate(pages(call.args[0], call.args[1]));
     call.forward()
 }
@@ -138,6 +138,16 @@ impl Agent {
         Ok(address)
     }
 
+    pub fn unmap(&mut self, call: &Call) -> Reply {
+        let [start, len, ..] = call.args;
+        // Translations outlast their code, and a call into an unloaded library must still fault. The least
+        // that a loader maps is a page each of code and data.
+        if self.translating && len > PAGE as u64 && user::read(start) == Ok(*b"\x7fELF") {
+            fuzzer::ask(Event::Unloading { start, len });
+        }
+        munmap(call)
+    }
+
     pub fn mprotect(&mut self, call: &Call) -> Reply {
         let (range, protection) = (pages(call.args[0], call.args[1]), call.args[2] as u32);
         let usual = protection & !(PROT_READ | PROT_WRITE | PROT_EXEC) == 0;
@@ -162,9 +172,8 @@ impl Agent {
         }
         if fuzzer::ask(event)[0] != 0 {
             self.announced.clear();
-        }
-        // Generated code becomes known to the fuzzer only when it runs, so it replaces nothing visibly.
-        if file != 0 && self.role != Role::Starting {
+        } else if file != 0 && self.role != Role::Starting {
+            // Generated code becomes known to the fuzzer only when it runs, so it replaces nothing visibly.
             let _ = self.announced.try_push(event);
         }
     }

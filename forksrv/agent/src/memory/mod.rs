@@ -4,7 +4,7 @@ mod calls;
 mod regions;
 mod tracker;
 
-pub use calls::{Break, madvise, mremap, munmap};
+pub use calls::{Break, madvise, mremap};
 use ptfuzz_abi::buckets::Avx2;
 use ptfuzz_abi::obstacle::Obstacle;
 use tracker::tracker;

@@ -49,6 +49,8 @@ struct Hot {
     page: u64,
     /// Where its contents at the snapshot are.
     copy: u64,
+    /// Their first word, which shows when a wild write has run over the copy.
+    first_word: u64,
     clean_runs: u32,
 }
 
@@ -148,7 +150,7 @@ impl Tracker {
         let copy = self.free_copies.pop().unwrap_or(PRISTINE.address() + PAGE_LEN * self.hot.len() as u64);
         !self.hot.is_full()
             && user::copy(copy, page, PAGE).is_ok()
-            && self.hot.try_push(Hot { page, copy, clean_runs: 0 }).is_ok()
+            && self.hot.try_push(Hot { page, copy, first_word: first_word(copy), clean_runs: 0 }).is_ok()
     }
 
     fn was_reprotected(&self, page: u64) -> bool {
@@ -220,7 +222,8 @@ impl Tracker {
         }
 
         let mut index = 0;
-        while let Some(&Hot { page, copy, clean_runs }) = self.hot.get(index) {
+        while let Some(&Hot { page, copy, first_word: expected, clean_runs }) = self.hot.get(index) {
+            complete &= first_word(copy) == expected;
             let reprotected = self.was_reprotected(page);
             if reprotected && !protect(page..page + PAGE_LEN, PROT_READ | PROT_WRITE) {
                 return false;
@@ -245,6 +248,11 @@ impl Tracker {
     fn watch_again(&self, range: Range<u64>) -> bool {
         self.regions.from(range.start).is_some_and(|region| protect(range, watched(region.protection)))
     }
+}
+
+fn first_word(copy: u64) -> u64 {
+    // SAFETY: a copy is a page of the agent's own area.
+    unsafe { (copy as *const u64).read() }
 }
 
 /// The protection under which the first write faults.

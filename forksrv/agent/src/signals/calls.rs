@@ -119,8 +119,12 @@ impl Agent {
     /// `kill` and `rt_sigqueueinfo`.
     pub fn kill(&mut self, call: &Call) -> Reply {
         let [pid, signal, info, ..] = call.args;
-        if pid as u32 != self.ids.own {
-            return call.forward_with(0, self.ids.real(pid as i32) as u64);
+        match pid as i32 {
+            pid if self.ids.is_guardian(pid) => return Ok(0),
+            // "Every process" must mean no more than the run's.
+            -1 => return call.forward_with(0, 0),
+            pid if pid as u32 != self.ids.own => return call.forward_with(0, self.ids.real(pid) as u64),
+            _ => {}
         }
         let given = if call.number == __NR_kill { 0 } else { info };
         self.signal_self(signal as u32, SI_USER as i32, given, None)
@@ -129,7 +133,13 @@ impl Agent {
     /// `tkill`, `tgkill` and `rt_tgsigqueueinfo`.
     pub fn kill_thread(&mut self, call: &Call, id: u32, signal: u32) -> Reply {
         let Some(index) = self.threads.all().iter().position(|thread| thread.id == id) else {
-            return if call.args[0] as u32 == self.ids.own { error(ESRCH) } else { call.forward() };
+            // The first argument is the process, or with `tkill` a thread that may lead one.
+            let process = call.args[0] as i32;
+            return if process as u32 == self.ids.own || process <= 0 {
+                error(ESRCH)
+            } else {
+                self.kill(&Call { number: __NR_kill, args: [process as u64, signal.into(), 0, 0, 0, 0] })
+            };
         };
         let given = if call.number == __NR_rt_tgsigqueueinfo { call.args[3] } else { 0 };
         self.signal_self(signal, SI_TKILL, given, Some(index))

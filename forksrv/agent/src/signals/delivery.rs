@@ -40,6 +40,12 @@ impl Agent {
     /// Makes a signal pending for the process, or for the thread with that index.
     pub fn raise(&mut self, info: Info, thread: Option<usize>) {
         let signals = &mut self.process.signals;
+        // A timer counts an overrun instead.
+        let queues = info.signal >= SIGRTMIN && info.code != SI_TIMER && thread.is_none();
+        if queues && signals.pending & bit(info.signal) != 0 {
+            let _ = signals.queued.try_push(info);
+            return;
+        }
         signals.infos[info.signal as usize - 1] = info;
         match thread {
             Some(index) => self.threads.all()[index].signals.pending |= bit(info.signal),
@@ -52,6 +58,7 @@ impl Agent {
     pub fn forget_pending_signals(&mut self) {
         super::discard_incoming();
         self.process.signals.pending = 0;
+        self.process.signals.queued.clear();
         self.threads.current().signals.pending = 0;
     }
 
@@ -65,7 +72,15 @@ impl Agent {
         let own = &mut self.threads.current().signals.pending;
         let pending = if *own & bit(signal) != 0 { own } else { &mut self.process.signals.pending };
         *pending &= !bit(signal);
-        self.process.signals.infos[signal as usize - 1]
+        let signals = &mut self.process.signals;
+        let info = signals.infos[signal as usize - 1];
+        if signals.pending & bit(signal) == 0
+            && let Some(at) = signals.queued.iter().position(|next| next.signal == signal)
+        {
+            let next = signals.queued.remove(at);
+            self.raise(next, None);
+        }
+        info
     }
 
     /// The signal that the running thread must act on next. Drops those that have no effect.

@@ -35,12 +35,23 @@ static WORKER: AtomicI32 = AtomicI32::new(0);
 pub fn catch_all() {
     let _ = syscall!(__NR_sigaltstack, &[STACK.address(), 0, STACK.len as u64], 0);
     (1..=LAST_SIGNAL).for_each(|signal| catch(signal, 0));
+    // A `signalfd` before `execve` leaves its signals blocked.
+    let _ = syscall!(__NR_rt_sigprocmask, SIG_SETMASK, &0_u64, 0, 8);
 }
 
 pub fn catch(signal: u32, more_flags: u32) {
     // The handler often does not return, so it must leave the mask as it is.
     let flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESTORER | more_flags;
     let _ = syscall!(__NR_rt_sigaction, signal, &[entry::signal(), flags.into(), entry::restorer(), 0], 0, 8);
+}
+
+/// Has the kernel keep every signal pending during `action`, which must not touch the target's memory.
+pub fn holding_back<T>(action: impl FnOnce() -> T) -> T {
+    let mut before = 0_u64;
+    let _ = syscall!(__NR_rt_sigprocmask, SIG_SETMASK, &u64::MAX, &mut before, 8);
+    let result = action();
+    let _ = syscall!(__NR_rt_sigprocmask, SIG_SETMASK, &before, 0, 8);
+    result
 }
 
 /// Ends this process by a real signal.
@@ -145,7 +156,11 @@ impl Agent {
         }
         let incoming = INCOMING.swap(0, Relaxed);
         for signal in (1..=LAST_SIGNAL).filter(|&signal| incoming & bit(signal) != 0) {
-            let info = INCOMING_INFOS.get()[signal as usize - 1];
+            let mut info = INCOMING_INFOS.get()[signal as usize - 1];
+            if matches!(info.code, 0 | SI_QUEUE) {
+                let sender = &mut info.details[0];
+                *sender = *sender & !u64::from(u32::MAX) | u64::from(self.ids.seen(*sender as u32));
+            }
             if signal == SIGALRM && info.code == SI_KERNEL as i32 {
                 self.catch_up_with_alarm();
             } else {

@@ -9,7 +9,10 @@ mod delivery;
 mod handler;
 mod timers;
 
-pub use handler::{ATTENTION, catch_all, die_by, discard_incoming, expect_step, forward_stops_to, on_signal};
+use arrayvec::ArrayVec;
+pub use handler::{
+    ATTENTION, catch_all, die_by, discard_incoming, expect_step, forward_stops_to, holding_back, on_signal,
+};
 use linux_raw_sys::general::{
     SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH,
 };
@@ -72,6 +75,8 @@ pub struct Signals {
     actions: [Action; LAST_SIGNAL as usize],
     infos: [Info; LAST_SIGNAL as usize],
     pending: u64,
+    /// Real-time signals for the process that wait behind a pending one of their number.
+    queued: ArrayVec<Info, 32>,
     /// Signals that a `signalfd` reads, which the kernel must therefore keep pending itself.
     left_to_kernel: u64,
 }
@@ -80,7 +85,7 @@ impl Signals {
     pub fn new(ignored: u64) -> Self {
         let actions =
             core::array::from_fn(|index| Action { handler: ignored >> index & SIG_IGN, ..Action::default() });
-        Self { actions, infos: [Info::default(); _], pending: 0, left_to_kernel: 0 }
+        Self { actions, infos: [Info::default(); _], pending: 0, queued: ArrayVec::new(), left_to_kernel: 0 }
     }
 
     /// The signals that the target has asked to ignore, which `execve` keeps.

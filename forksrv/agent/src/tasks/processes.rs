@@ -4,6 +4,7 @@ use linux_raw_sys::general::*;
 use ptfuzz_abi::context::reg::RSP;
 use ptfuzz_abi::mailbox::End;
 
+use super::clone_process;
 use crate::calls::Call;
 use crate::machine::fixed::registers;
 use crate::machine::kernel::{Argument, Reply, Stop};
@@ -11,73 +12,50 @@ use crate::machine::user;
 use crate::memory::prepare_write;
 use crate::server::note_child_death;
 use crate::start::intercept_system_calls;
-use crate::{Agent, Role, fuzzer, memory, signals};
-
-/// Process ids as the target sees them. Every worker goes by the id of the process that was started.
-#[derive(Clone, Copy)]
-pub struct Ids {
-    pub own: u32,
-    pub parent: u32,
-    /// The id that the main process goes by, and the one that it really has.
-    main: (u32, u32),
-    pub has_children: bool,
-}
-
-impl Ids {
-    pub fn first(pid: u32) -> Self {
-        let parent = syscall!(__NR_getppid).unwrap_or(0) as u32;
-        Self { own: pid, parent, main: (pid, pid), has_children: false }
-    }
-
-    pub fn become_worker(&mut self) {
-        self.main.1 = syscall!(__NR_getpid).unwrap_or(0) as u32;
-    }
-
-    /// Whether the run has other processes.
-    pub fn has_relatives(&self, role: Role) -> bool {
-        self.has_children || role == Role::Child
-    }
-
-    /// The real argument for `kill`. "Every process" means those of the run, which are one group.
-    pub fn real(&self, pid: i32) -> i32 {
-        let (seen, real) = self.main;
-        match pid {
-            -1 => 0,
-            _ if pid.unsigned_abs() == seen => pid.signum() * real as i32,
-            _ => pid,
-        }
-    }
-
-    /// Groups and sessions are only pretended, so that the server can end a run's processes as one group.
-    pub fn job_control(&self, call: &Call) -> Reply {
-        Ok(match call.number {
-            __NR_setpgid => 0,
-            __NR_setsid => self.own.into(),
-            _ => self.main.0.into(),
-        })
-    }
-}
+use crate::{Agent, Process, Role, fuzzer, memory, signals};
 
 impl Agent {
-    /// Any `clone` that makes a process. `vfork` and its like get a copy of memory too, since the agent's own
-    /// state lies in it.
-    pub fn fork(&mut self, &[flags, stack, parent_tid, child_tid, ..]: &[u64; 6]) -> Reply {
+    /// Any `clone` that makes a process.
+    pub fn fork(&mut self, args @ &[flags, ..]: &[u64; 6]) -> Reply {
         // A child that was made before the snapshot would not be there in each run.
         self.materialize_input()?;
         memory::stop_tracking();
         fuzzer::flush_probe_log();
         self.apply_child_policy();
-        let flags = flags as u32;
-        let kept = flags & !(CLONE_VM | CLONE_SIGHAND | CLONE_SETTLS | CLONE_CHILD_CLEARTID | CLONE_FILES);
-        let pid = syscall!(__NR_clone, kept, 0, parent_tid, child_tid, 0)?;
+        // A signal for the child can come before it has dropped the parent's.
+        signals::holding_back(|| {
+            self.collect_signals();
+            self.make_child_or_lend_memory(flags as u32, args)
+        })
+    }
+
+    fn make_child_or_lend_memory(&mut self, flags: u32, args: &[u64; 6]) -> Reply {
+        let flags = flags & !(CLONE_SIGHAND | CLONE_SETTLS | CLONE_CHILD_CLEARTID | CLONE_FILES);
+        // The agent's state lies in memory too, so two processes can share that only by turns.
+        if flags & CLONE_VM == 0 || flags & CLONE_VFORK == 0 || self.threads.is_lent() {
+            return self.make_child(flags & !CLONE_VM, args);
+        }
+        // `posix_spawn` and its like learn through memory why an `execve` failed.
+        let (process, ids, role) = (self.process.clone(), self.ids, self.role);
+        let threads = self.threads.lend();
+        let result = self.make_child(flags, args);
+        if result != Ok(0) {
+            self.process = Process { brk: self.process.brk, ..process };
+            (self.ids, self.role, self.in_cache) = (ids, role, None);
+            self.ids.has_children |= result.is_ok();
+            self.threads.take_back(threads);
+        }
+        result
+    }
+
+    fn make_child(&mut self, flags: u32, &[asked, stack, parent_tid, child_tid, ..]: &[u64; 6]) -> Reply {
+        let pid = clone_process(flags, parent_tid, child_tid, self.ids.next_child())?;
         self.ids.has_children = pid != 0;
         if pid == 0 {
             self.role = Role::Child;
-            self.ids.parent = core::mem::replace(&mut self.ids.own, syscall!(__NR_getpid)? as u32);
-            self.threads.keep_only_current(
-                self.ids.own,
-                if flags & CLONE_CHILD_CLEARTID != 0 { child_tid } else { 0 },
-            );
+            self.ids.own = syscall!(__NR_getpid)? as u32;
+            let tid_address = if asked as u32 & CLONE_CHILD_CLEARTID != 0 { child_tid } else { 0 };
+            self.threads.keep_only_current(self.ids.own, tid_address);
             self.process.timers = signals::Timers::new();
             self.forget_pending_signals();
             intercept_system_calls();
@@ -95,6 +73,9 @@ impl Agent {
         let mut report = [0_i32; 32];
         let mut attempt = *call;
         attempt.args[report_at] = (&mut report).word();
+        if !is_waitid {
+            attempt.args[0] = self.ids.real(call.args[0] as i32) as u64;
+        }
         if !self.threads.is_alone() {
             attempt.args[options_at] |= u64::from(WNOHANG);
         }

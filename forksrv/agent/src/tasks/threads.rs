@@ -26,11 +26,15 @@ const MAX_THREADS: usize = 512;
 const TICK: Duration = Duration::from_millis(1);
 /// Longer than most programs take to start, so that they reach the snapshot point the same way each time.
 const START_UP_TICK: Duration = Duration::from_millis(25);
+/// What a change of threads costs on the steady clock, so that a sleeper wakes while others are busy.
+const TURN: Duration = Duration::from_micros(10);
 
 type List = ArrayVec<Thread, MAX_THREADS>;
 
 static LIVE: Global<List> = Global::new(ArrayVec::new_const());
 static AT_SNAPSHOT: Global<List> = Global::new(ArrayVec::new_const());
+/// The parent's, while a child of `vfork` uses its memory.
+static LENT: Global<List> = Global::new(ArrayVec::new_const());
 
 /// What a thread's unfinished system call has established so far.
 #[derive(Clone, Copy, Default)]
@@ -42,6 +46,8 @@ pub struct Wait {
     pub woken: bool,
     /// Whether another process could end the wait.
     pub on_others: bool,
+    /// The bytes that it has written.
+    pub written: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -58,6 +64,7 @@ pub struct Thread {
     fpu: Fpu,
 }
 
+#[derive(Clone, Copy, Default)]
 pub struct Threads {
     current: usize,
     current_at_snapshot: usize,
@@ -67,6 +74,11 @@ pub struct Threads {
     stuck: usize,
     /// Ticks since the running thread got its turn.
     ticks: u8,
+    /// Whether the running thread has offered its turn.
+    yielded: bool,
+    /// The time that all threads have spent waiting since one last finished a call.
+    pub(super) waited: Duration,
+    pub(super) idle_as_leftover: u32,
     /// The process that has a ticker; a child does not inherit it.
     ticking_in: u64,
 }
@@ -82,7 +94,7 @@ impl Threads {
             registers: *registers(),
             fpu: user::zeroed(),
         });
-        Self { current: 0, current_at_snapshot: 0, fs_base: 0, stuck: 0, ticks: 0, ticking_in: 0 }
+        Self::default()
     }
 
     pub fn all(&mut self) -> &mut [Thread] {
@@ -104,7 +116,7 @@ impl Threads {
     }
 
     fn load(&mut self, index: usize) {
-        (self.current, self.ticks) = (index, 0);
+        (self.current, self.ticks, self.yielded) = (index, 0, false);
         let thread = &LIVE.get()[index];
         *registers() = thread.registers;
         thread.fpu.load();
@@ -113,9 +125,8 @@ impl Threads {
         }
     }
 
-    /// Gives the next thread its turn.
-    pub fn switch(&mut self) {
-        self.ticks = 0;
+    fn switch(&mut self) {
+        (self.ticks, self.yielded) = (0, false);
         if !self.is_alone() {
             self.save_current();
             self.load((self.current + 1) % LIVE.get().len());
@@ -132,7 +143,7 @@ impl Threads {
     }
 
     pub fn is_overdue(&self) -> bool {
-        self.ticks >= 2
+        self.ticks >= 2 || self.yielded
     }
 
     pub fn note_progress(&mut self) {
@@ -149,6 +160,7 @@ impl Threads {
         let thread = self.current();
         thread.call = None;
         thread.signals.finish_call();
+        self.waited = Duration::ZERO;
         self.note_progress();
     }
 
@@ -165,6 +177,24 @@ impl Threads {
         if !self.is_alone() {
             self.start_ticker(TICK);
         }
+    }
+
+    /// Saves all that a child in this same memory may change.
+    pub fn lend(&mut self) -> Self {
+        self.save_current();
+        LENT.get().clone_from(LIVE.get());
+        *self
+    }
+
+    pub fn is_lent(&self) -> bool {
+        !LENT.get().is_empty()
+    }
+
+    pub fn take_back(&mut self, lent: Self) {
+        LIVE.get().clone_from(LENT.get());
+        LENT.get().clear();
+        *self = lent;
+        self.load(self.current);
     }
 
     /// Leaves only the running thread, as in the child of a `fork`.
@@ -194,6 +224,24 @@ impl Threads {
 }
 
 impl Agent {
+    /// Gives the next thread its turn.
+    pub(super) fn switch_threads(&mut self) {
+        if !self.threads.is_alone() {
+            self.process.steady.sleep(TURN);
+            self.fire_timers();
+        }
+        self.threads.switch();
+    }
+
+    /// Takes the turn from a thread that could go on. While there is one, the clock must not jump.
+    pub fn preempt(&mut self) {
+        if self.threads.ticks >= 2 {
+            self.process.steady.sleep(TICK * self.threads.ticks.into());
+        }
+        self.threads.note_progress();
+        self.switch_threads();
+    }
+
     pub fn spawn_thread(&mut self, call: &Call) -> Reply {
         let [flags, stack, parent_tid, child_tid, tls, _] = call.args;
         let if_set = |flag: u32, value: u64| if flags as u32 & flag != 0 { value } else { 0 };
@@ -238,8 +286,8 @@ impl Agent {
     }
 
     pub fn sched_yield(&mut self) -> Reply {
-        self.threads.ticks = u8::MAX;
-        if self.ids.has_relatives(self.role) { syscall!(__NR_sched_yield) } else { Ok(0) }
+        self.threads.yielded = true;
+        if self.ids.has_relatives() { syscall!(__NR_sched_yield) } else { Ok(0) }
     }
 
     pub fn arch_prctl(&mut self, call: &Call) -> Reply {

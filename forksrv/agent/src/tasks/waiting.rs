@@ -6,12 +6,13 @@ use core::time::Duration;
 use linux_raw_sys::general::*;
 
 use super::Wait;
-use crate::Agent;
 use crate::calls::Call;
+use crate::files::{each_vector, file_type};
 use crate::machine::kernel::{Argument, Reply, Stop};
 use crate::machine::user::{self, NANOS};
 use crate::memory::prepare_write;
-use crate::passthrough::Use;
+use crate::passthrough::{Use, Yields};
+use crate::{Agent, Role};
 
 /// How long to leave the core to other processes before looking again.
 const NAP: Duration = Duration::from_micros(50);
@@ -22,6 +23,17 @@ const SET_WORDS: usize = 16;
 /// A timeout in milliseconds, where a negative one is none.
 fn milliseconds(timeout: u64) -> Option<Duration> {
     u64::try_from(timeout as i32).ok().map(Duration::from_millis)
+}
+
+/// Whether `call` waits until `fd` is ready.
+fn may_wait(call: &Call, fd: i32) -> Result<bool, Stop> {
+    const MSG_DONTWAIT: u64 = 0x40;
+    let message_flags = match call.number {
+        __NR_recvfrom | __NR_sendto => call.args[3],
+        __NR_recvmsg | __NR_sendmsg => call.args[2],
+        _ => 0,
+    };
+    Ok(message_flags & MSG_DONTWAIT == 0 && syscall!(__NR_fcntl, fd, F_GETFL)? as u32 & O_NONBLOCK == 0)
 }
 
 impl Agent {
@@ -49,23 +61,33 @@ impl Agent {
             self.let_time_pass();
             self.threads.note_progress();
         }
-        self.threads.switch();
+        self.switch_threads();
     }
 
     fn let_time_pass(&mut self) {
         let (now, alarm, relatives) =
-            (self.now(), self.process.timers.next_deadline(), self.ids.has_relatives(self.role));
+            (self.now(), self.process.timers.next_deadline(), self.ids.has_relatives());
         let waits = self.threads.all().iter().filter_map(|thread| thread.call);
         let (next, on_others) = waits.fold((alarm, false), |(next, on_others), wait| {
             ([next, wait.deadline].into_iter().flatten().min(), on_others || wait.on_others)
         });
-        // Another process works in real time, and a jump would give up on it too early.
-        let jump = next.filter(|_| !(relatives && on_others)).map(|next| next.saturating_sub(now));
-        if jump.is_none() || relatives {
+        let step = match next.map(|next| next.saturating_sub(now)) {
+            Some(left) if !relatives => left,
+            // Other processes have clocks of their own. Steps that grow let the shorter sleep end first.
+            Some(left) if !on_others => left.min(NAP.max(self.threads.waited / 4)),
+            // Another process works in real time, and a jump would give up on it too early.
+            _ => NAP,
+        };
+        if next.is_none() || relatives {
             let _ = syscall!(__NR_nanosleep, &user::time_fields(NAP, NANOS), 0);
         }
-        self.process.steady.sleep(jump.unwrap_or(NAP));
-        self.fire_timers();
+        // How long a wait with no end takes is chance, and must not show on the clock.
+        if next.is_some() {
+            self.threads.waited = self.threads.waited.saturating_add(step);
+            self.process.steady.sleep(step);
+            self.fire_timers();
+        }
+        self.end_if_left_idle(next.is_some());
     }
 
     pub fn sleep(&mut self, clock: i32, flags: u32, request: u64, remaining: u64) -> Reply {
@@ -81,25 +103,66 @@ impl Agent {
         result
     }
 
-    /// Blocks the call under way if the kernel would, and so hold up the other threads.
+    /// Blocks the call under way if the kernel would, and so hold up the other threads or outlast the run.
     pub fn await_descriptor(&mut self, call: &Call, fd: i32, reading: bool) -> Result<(), Stop> {
-        const MSG_DONTWAIT: u64 = 0x40;
-        let message_flags = match call.number {
-            __NR_recvfrom | __NR_sendto => call.args[3],
-            __NR_recvmsg | __NR_sendmsg => call.args[2],
-            _ => 0,
-        };
-        if self.threads.is_alone() || message_flags & MSG_DONTWAIT != 0 {
+        let alone = self.threads.is_alone();
+        if alone && self.role != Role::Child {
             return Ok(());
         }
         let mut entry = pollfd { fd, events: if reading { POLLIN } else { POLLOUT } as i16, revents: 0 };
-        if syscall!(__NR_poll, &mut entry, 1, 0)? != 0
-            || syscall!(__NR_fcntl, fd, F_GETFL)? as u32 & O_NONBLOCK != 0
+        let is_ready = |entry: &mut pollfd, patience: Duration| {
+            syscall!(__NR_ppoll, entry, 1, &mut user::time_fields(patience, NANOS), 0).map(|ready| ready != 0)
+        };
+        if is_ready(&mut entry, Duration::ZERO)?
+            || !may_wait(call, fd)?
+            || alone && is_ready(&mut entry, 4 * NAP)?
         {
             return Ok(());
         }
         self.wait().on_others = true;
         Err(Stop::Block)
+    }
+
+    /// Answers a write that a pipe or stream socket may have no room for. The kernel would wait for the reader,
+    /// which may be another thread, so the bytes go in pieces that fit.
+    pub fn write_in_pieces(&mut self, call: &Call) -> Option<Reply> {
+        const SOL_SOCKET: u32 = 1;
+        const SO_TYPE: u32 = 3;
+        const SOCK_STREAM: u32 = 1;
+        let (fd, [_, bytes, len, flags, ..]) = (call.args[0] as i32, call.args);
+        let each_buffer = |transfer: &mut dyn FnMut(u64, u64) -> Reply| match call.number {
+            __NR_writev => each_vector(bytes, len, transfer),
+            _ => transfer(bytes, len),
+        };
+        if self.threads.is_alone() || each_buffer(&mut |_, len| Ok(len)).ok()? <= PIPE_BUF.into() {
+            return None;
+        }
+        let mut kind = 0_u32;
+        let _ = syscall!(__NR_getsockopt, fd, SOL_SOCKET, SO_TYPE, &mut kind, &mut 4_u32);
+        if kind != SOCK_STREAM && file_type(fd) != Some(S_IFIFO) || !may_wait(call, fd).ok()? {
+            return None;
+        }
+        let mut skipped = self.wait().written;
+        let result = each_buffer(&mut |start, len| {
+            let mut done = skipped.min(len);
+            skipped -= done;
+            while done < len {
+                let args =
+                    [fd as u64, start.wrapping_add(done), (len - done).min(PIPE_BUF.into()), flags, 0, 0];
+                let number = if call.number == __NR_sendto { __NR_sendto } else { __NR_write };
+                let written = self.pass(&Call { number, args }, &[Use::Sink], Yields::Value)?;
+                done += written;
+                self.wait().written += written;
+                self.threads.note_progress();
+            }
+            Ok(len)
+        });
+        // Whatever ends the call early, it has written that much.
+        let is_cut_short = result.is_err() && (result != Err(Stop::Block) || self.next_signal().is_some());
+        Some(match self.wait().written {
+            written @ 1.. if is_cut_short => Ok(written),
+            _ => result,
+        })
     }
 
     /// Finishes an attempt that has found `ready` descriptors.

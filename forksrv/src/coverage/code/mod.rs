@@ -13,7 +13,7 @@ use ptfuzz_abi::memory::Memory;
 
 use super::maps::{Mapping, executable_mappings, is_named};
 use crate::printable::printable_path;
-use crate::{Error, ProcessMemory};
+use crate::{Error, ProcessMemory, Root};
 
 /// Where a region's bytes come from.
 enum Bytes {
@@ -30,6 +30,8 @@ struct Region {
     /// For covered code, its module and that module's load address.
     module: Option<(ModuleId, u64)>,
     bytes: Bytes,
+    /// Whether a run has unloaded code from here.
+    removable: bool,
 }
 
 /// The code of a program other than the one in use.
@@ -44,7 +46,10 @@ pub struct TargetCode {
     pub filter: Option<Vec<Range<u64>>>,
     /// By rising address.
     regions: Vec<Region>,
+    /// Code of the snapshot that this run has put a file in the place of.
+    displaced: Vec<Range<u64>>,
     server: Pid,
+    root: Root,
     code_cache: u64,
     /// The process that is waiting for an answer, and whether its mappings have been read since it asked.
     asking: Option<(Pid, bool)>,
@@ -64,11 +69,14 @@ fn is_covered(path: &Path, chosen: &[String]) -> bool {
 
 impl TargetCode {
     /// Opens the tables of the modules that `server` has loaded. [`Self::attach`] comes next.
-    pub fn new(server: Pid, chosen: &[String]) -> Result<Self, Error> {
-        let mut loaded: Vec<PathBuf> =
-            executable_mappings(server).into_iter().filter_map(|mapping| Some(mapping.file?.0)).collect();
+    pub fn new(server: Pid, root: &Root, chosen: &[String]) -> Result<Self, Error> {
+        let mut loaded: Vec<PathBuf> = executable_mappings(server)
+            .into_iter()
+            .filter_map(|mapping| Some(root.on_host(&mapping.file?.0)))
+            .collect();
         // The order decides the slots, so it must not depend on addresses.
-        let executable = std::fs::read_link(format!("/proc/{server}/exe")).ok();
+        let executable =
+            std::fs::read_link(format!("/proc/{server}/exe")).ok().map(|path| root.on_host(&path));
         loaded.sort_by_cached_key(|path| (Some(path) != executable.as_ref(), path.clone()));
         loaded.dedup();
         loaded.retain(|path| path.is_file());
@@ -88,7 +96,9 @@ impl TargetCode {
             chosen: chosen.to_vec(),
             filter: None,
             regions: Vec::new(),
+            displaced: Vec::new(),
             server,
+            root: root.clone(),
             code_cache: 0,
             asking: None,
             kept: HashMap::new(),
@@ -100,7 +110,16 @@ impl TargetCode {
         (self.server, self.code_cache, self.asking) = (server, code_cache, None);
         self.regions.clear();
         self.kept.clear();
-        for mapping in executable_mappings(server) {
+        self.displaced.clear();
+        self.add_snapshot();
+    }
+
+    /// Adds the snapshot's code where none is known.
+    fn add_snapshot(&mut self) {
+        for mapping in executable_mappings(self.server) {
+            if self.index_of(mapping.range.start).is_some() {
+                continue;
+            }
             let pages = (mapping.range.end - mapping.range.start) as usize / PAGE;
             let bytes =
                 if mapping.changeable { Bytes::Volatile } else { Bytes::AtSnapshot(vec![None; pages]) };
@@ -131,9 +150,11 @@ impl TargetCode {
             return;
         }
         // A file that is no ELF file has no edges.
-        let file = file.filter(|(path, _)| is_covered(path, &self.chosen));
+        let file = file
+            .map(|(path, base)| (self.root.on_host(&path), base))
+            .filter(|(path, _)| is_covered(path, &self.chosen));
         let module = file.and_then(|(path, base)| Some((self.slots.add_module(&path).ok()?, base)));
-        self.regions.insert(at, Region { range, module, bytes });
+        self.regions.insert(at, Region { range, module, bytes, removable: false });
     }
 
     /// Learns that a run has mapped code, and returns the range of any known code that this replaces.
@@ -154,6 +175,9 @@ impl TargetCode {
         if first < after && self.regions[first..after].iter().all(unchanged) {
             return None;
         }
+        let of_snapshot =
+            self.regions[first..after].iter().filter(|region| matches!(region.bytes, Bytes::AtSnapshot(_)));
+        self.displaced.extend(of_snapshot.filter(|_| file != 0).map(|region| region.range.clone()));
         let replaced = self
             .regions
             .drain(first..after)
@@ -176,6 +200,31 @@ impl TargetCode {
             }
         }
         replaced
+    }
+
+    /// Learns that a run unloads the code in `range`, and tells whether that is news.
+    pub fn note_unloading(&mut self, range: Range<u64>) -> bool {
+        let within = self.regions.iter_mut().filter(|region| range.contains(&region.range.start));
+        within.fold(false, |news, region| !std::mem::replace(&mut region.removable, true) || news)
+    }
+
+    pub fn has_displaced(&self) -> bool {
+        !self.displaced.is_empty()
+    }
+
+    /// After a run, takes back the snapshot's code, and returns the range of what stood in its place.
+    pub fn undo_displacement(&mut self) -> Option<Range<u64>> {
+        let displaced = std::mem::take(&mut self.displaced);
+        let mut all = displaced.first()?.clone();
+        self.regions.retain(|Region { range, .. }| {
+            let overlaps = displaced.iter().any(|old| old.start < range.end && range.start < old.end);
+            if overlaps {
+                all = all.start.min(range.start)..all.end.max(range.end);
+            }
+            !overlaps
+        });
+        self.add_snapshot();
+        Some(all)
     }
 
     fn index_of(&self, address: u64) -> Option<usize> {
@@ -263,7 +312,8 @@ impl soft_tracer::Code for TargetCode {
             Some(filter) => filter.is_empty() || filter.iter().any(|range| range.contains(&address)),
             None => region.module.is_some(),
         };
-        Some(soft_tracer::Region { covered, volatile: matches!(region.bytes, Bytes::Volatile) })
+        let volatile = matches!(region.bytes, Bytes::Volatile);
+        Some(soft_tracer::Region { covered, volatile, removable: region.removable })
     }
 
     fn read(&mut self, address: u64, into: &mut [u8]) -> usize {
