@@ -6,6 +6,7 @@
 #[macro_use]
 mod support;
 
+mod awkward;
 mod bad_input;
 mod batches;
 mod bench_set;
@@ -14,9 +15,14 @@ mod edges;
 mod endings;
 mod freshness;
 mod helpers;
+mod ordinary_user;
 mod places;
 mod pt;
 mod random_programs;
 mod runtimes;
 mod sandbox;
+mod steadiness;
+mod surroundings;
+mod survival;
 mod transparency;
+mod unruly;

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use super::folder;
 
 pub fn ptfuzz() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ptfuzz"));
+    let mut command = Command::new(super::ptfuzz_path());
     command.stdin(Stdio::null());
     command
 }
@@ -37,7 +37,7 @@ impl Campaign {
         campaign
     }
 
-    fn seeds(&self) -> PathBuf {
+    pub fn seeds(&self) -> PathBuf {
         self.0.path().join("seeds")
     }
 
@@ -46,13 +46,18 @@ impl Campaign {
     }
 
     /// Fuzzes with a fixed random seed. `-i` is left out if there are no seeds.
-    pub fn run(&self, options: &[&str], program: &Path, arguments: &[&str]) -> Output {
+    pub fn command(&self, options: &[&str], program: &Path, arguments: &[&str]) -> Command {
         let mut command = ptfuzz();
         if !files_in(&self.seeds()).is_empty() {
             command.arg("-i").arg(self.seeds());
         }
         command.args(["-s", "1", "-o"]).arg(self.out()).args(options);
-        command.arg("--").arg(program).args(arguments).output().unwrap()
+        command.arg("--").arg(program).args(arguments);
+        command
+    }
+
+    pub fn run(&self, options: &[&str], program: &Path, arguments: &[&str]) -> Output {
+        self.command(options, program, arguments).output().unwrap()
     }
 
     #[track_caller]

@@ -81,6 +81,11 @@ impl Subject {
         self.folder.path().join("input")
     }
 
+    /// Removes what native runs have left beside the input.
+    pub fn tidy(&self) {
+        fs::remove_dir_all(&self.folder).and_then(|()| fs::create_dir(&self.folder)).unwrap();
+    }
+
     pub fn start(&self, mode: Mode) -> Executor {
         let config = Config {
             target: self.target.clone(),

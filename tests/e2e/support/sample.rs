@@ -12,6 +12,9 @@ use goblin::elf::{Elf, program_header::PT_LOAD, sym};
 
 use super::{folder, in_checkout};
 
+/// Among the arguments of [`build`], picks musl as the C library.
+pub const MUSL: &str = "-DMUSL";
+
 pub const WITH_SYMBOLS: &str = "unstripped";
 
 /// The stripped build of `targets/NAME.c` with the usual flags.
@@ -25,7 +28,7 @@ pub fn build(name: &str, arguments: &[&str]) -> PathBuf {
     let key = BuildHasherDefault::<DefaultHasher>::default().hash_one((name, arguments));
     let slot = BUILDS.lock().unwrap().entry(key).or_default().clone();
     slot.get_or_init(|| {
-        let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("samples/{key:016x}"));
+        let home = super::workplace().join(format!("samples/{key:016x}"));
         compile(name, arguments, &home);
         home.join(name)
     })
@@ -35,7 +38,11 @@ pub fn build(name: &str, arguments: &[&str]) -> PathBuf {
 fn compile(name: &str, arguments: &[&str], home: &Path) {
     let work = folder();
     let (full, stripped) = (work.path().join(WITH_SYMBOLS), work.path().join(name));
-    let compiler = if arguments.iter().any(|argument| argument.ends_with(".cpp")) { "c++" } else { "cc" };
+    let compiler = match arguments {
+        _ if arguments.contains(&MUSL) => "musl-gcc",
+        _ if arguments.iter().any(|argument| argument.ends_with(".cpp")) => "c++",
+        _ => "cc",
+    };
     let flags = ["-O2", "-pthread", "-U_FORTIFY_SOURCE"];
     succeed(
         Command::new(compiler)

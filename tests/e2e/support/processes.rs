@@ -1,0 +1,31 @@
+//! Finds the processes that one test has caused, by a variable that they all inherit.
+
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::run::AMPLE_TIME;
+
+/// Its value is a path that only the test uses.
+pub const MARK: &str = "TEST_MARK";
+
+/// The environment of each living process with that mark.
+pub fn marked(mark: &Path) -> Vec<Vec<String>> {
+    let wanted = format!("{MARK}={}", mark.display());
+    let files = fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(|entry| fs::read(entry.path().join("environ")).ok());
+    let environments =
+        files.map(|bytes| String::from_utf8_lossy(&bytes).split('\0').map(String::from).collect::<Vec<_>>());
+    environments.filter(|variables| variables.contains(&wanted)).collect()
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < AMPLE_TIME, "still waiting until {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
