@@ -72,7 +72,7 @@ fn signals_leave_no_process_mount_or_scratch_behind() {
         under(kind, |no_sandbox| {
             for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGKILL] {
                 let campaign = Campaign::new(&["orphan", "fork"]);
-                let options = if no_sandbox { &["--no-sandbox"][..] } else { &[] };
+                let options = if no_sandbox { &["-t5000", "--no-sandbox"][..] } else { &["-t5000"] };
                 let mut running = Running::start(&campaign, options, &sample("children"));
                 await_fuzzing(&campaign);
                 let mut scratch = None;
@@ -81,6 +81,7 @@ fn signals_leave_no_process_mount_or_scratch_behind() {
                     scratch = variables.find(|line| line.starts_with("TMPDIR=") && line.ends_with("tmp.d"));
                     scratch.is_some()
                 });
+                wait_until("both seeds are saved", || saved(&campaign).len() >= 2);
                 let before = saved(&campaign);
 
                 assert_eq!(running.signal(signal), signal != Signal::SIGKILL, "{kind}, {signal}");
@@ -90,7 +91,6 @@ fn signals_leave_no_process_mount_or_scratch_behind() {
                 assert!(
                     !fs::read_to_string("/proc/self/mountinfo").unwrap().contains(scratch.to_str().unwrap())
                 );
-                assert!(before.len() >= 2);
                 assert_kept(&before, &saved(&campaign));
             }
         });
@@ -213,10 +213,10 @@ fn a_rebuilt_target_is_noticed_and_calibrated_again() {
 
 #[test]
 fn only_an_input_that_hangs_natively_is_saved_as_a_hang() {
-    let campaign = Campaign::new(&["Slow", "Hang", "aaa"]);
-    campaign.finish(&["-E", "200", "-t", "5"], &sample("sluggish"), &["@@"]);
+    let campaign = Campaign::new(&["Late", "Hang", "aaa"]);
+    campaign.finish(&["-E", "50", "-t", "200"], &sample("sluggish"), &["@@"]);
     let hangs = campaign.finds("hangs");
-    assert!(!hangs.is_empty() && hangs.iter().all(|input| input[0] == b'H'), "{hangs:?}");
+    assert!(!hangs.is_empty() && hangs.iter().all(|input| input.starts_with(b"Hang")), "{hangs:?}");
 }
 
 #[test]

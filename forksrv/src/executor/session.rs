@@ -319,6 +319,10 @@ impl Session {
                     .mailbox()
                     .stop
                     .store(if overdue < WORKER_GRACE { STOP_RUN } else { STOP_WORKER }, Relaxed);
+                if overdue >= WORKER_GRACE {
+                    // The server may act on this late, and kill the next worker in the midst of another run.
+                    self.taint = Some(Obstacle::WorkerDied);
+                }
                 let _ = pidfd_send_signal(self.instance.pidfd(), STOP);
             }
             let posted =

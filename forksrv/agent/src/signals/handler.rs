@@ -85,12 +85,12 @@ pub extern "C" fn on_signal(signal: u32, info: &Info, frame: &mut SignalContext)
 
     if signal == SIGSEGV && from_instruction && frame.trap[0] & WRITE_ACCESS != 0 {
         if info.code == SEGV_ACCERR as i32 && memory::on_write_fault(address) {
-            return Leave::Return;
+            return carry_on(frame, in_agent);
         }
         if address == BASE + u64::from(PROBE_LOG.end()) && !in_agent {
             fuzzer::flush_probe_log();
             frame.general[FRAME_ORDER[RCX]] = 0;
-            return Leave::Return;
+            return carry_on(frame, in_agent);
         }
     }
     let stepped = signal == SIGTRAP && info.code == TRAP_TRACE as i32 && STEPPING.swap(false, Relaxed);
@@ -130,6 +130,17 @@ pub extern "C" fn on_signal(signal: u32, info: &Info, frame: &mut SignalContext)
         agent.take_fault(*info, frame);
     }
     agent.proceed()
+}
+
+/// Goes on after a fault that was the agent's own business. A signal that came meanwhile must not be left waiting
+/// for a system call, which a busy loop never makes.
+fn carry_on(frame: &SignalContext, in_agent: bool) -> Leave {
+    if in_agent || STEPPING.load(Relaxed) || !ATTENTION.load(Relaxed) {
+        return Leave::Return;
+    }
+    frame.adopt();
+    agent().stand_at(frame.rip);
+    agent().proceed()
 }
 
 fn note_incoming(signal: u32, info: &Info) {
