@@ -23,6 +23,9 @@ static inline void crash_if_asked(void) {
         *(volatile char *)8 = 0;
 }
 
+/* Burns time without a branch, which keeps the trace of a busy loop short. */
+#define DAWDLE() __asm__ volatile(".rept 20; pause; .endr")
+
 /* Waits for `child`, and gives its exit status or 128 plus its signal. */
 static inline int status_of(pid_t child) {
     int status;

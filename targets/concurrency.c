@@ -51,7 +51,7 @@ static void condition_variables(void) {
 
 static void *answer_spinning(void *unused) {
     while (flag != 1)
-        ;
+        DAWDLE();
     crash_if_asked();
     flag = 2;
     return unused;
@@ -61,7 +61,7 @@ static void spin_loops(void) {
     pthread_t thread = start(answer_spinning, 0);
     flag = 1;
     while (flag != 2)
-        ;
+        DAWDLE();
     join(thread);
 }
 
@@ -74,7 +74,7 @@ static void *raise_flag_after(void *micros) {
 static void spinning_for_a_sleeper(void) {
     start(raise_flag_after, 2000);
     while (!flag)
-        ;
+        DAWDLE();
     crash_if_asked();
 }
 
@@ -86,8 +86,8 @@ static void yielding_to_a_sleeper(void) {
 }
 
 static void *compute(void *unused) {
-    for (volatile int i = 0; i < 20000000; i++)
-        ;
+    for (volatile int i = 0; i < 60000; i++)
+        DAWDLE();
     pthread_mutex_lock(&lock);
     flag = 1;
     pthread_cond_signal(&changed);

@@ -51,7 +51,7 @@ static void a_profiling_timer(void) {
     catch(SIGPROF);
     repeat(ITIMER_PROF, 1000);
     while (seen < 2)
-        ;
+        DAWDLE();
     crash_if_asked();
 }
 
