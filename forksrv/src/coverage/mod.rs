@@ -236,6 +236,11 @@ impl Coverage {
         self.decoding.as_ref().map(|decoding| decoding.traced_code(&mut self.code))
     }
 
+    #[cfg(test)]
+    pub fn code(&mut self) -> &mut impl pt_decoder::Code {
+        &mut self.code
+    }
+
     pub fn slots(&self) -> &SlotMap {
         &self.code.slots
     }

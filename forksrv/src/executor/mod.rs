@@ -7,6 +7,8 @@ mod places;
 mod restores;
 mod session;
 mod shared;
+#[cfg(test)]
+mod stepped;
 
 use std::time::Duration;
 

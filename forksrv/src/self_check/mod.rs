@@ -3,7 +3,7 @@
 //! A built-in [`routine`] runs in a real [`Executor`], and its edges are known without running it. The software
 //! tracer, our PT decoder and libipt must each report exactly those.
 
-mod routine;
+pub(crate) mod routine;
 #[cfg(test)]
 mod tests;
 mod trial;
@@ -135,7 +135,7 @@ impl SelfCheck {
 }
 
 /// A child that another thread forked while the file was being written holds it open for a moment.
-fn when_not_busy<T>(start: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
+pub(crate) fn when_not_busy<T>(start: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
     for _ in 0..100 {
         match start() {
             Err(Error::Exec { cause, .. }) if cause.kind() == io::ErrorKind::ExecutableFileBusy => {
