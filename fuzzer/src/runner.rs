@@ -19,9 +19,7 @@ pub trait Runner {
     fn hits(&self) -> &[Hit];
 
     /// Tells whether those are all of its hits, since a PT trace can lack a part.
-    fn trace_stats(&self) -> TraceStats {
-        TraceStats::default()
-    }
+    fn trace_stats(&self) -> TraceStats;
 
     /// Runs the untouched binary in a new process.
     fn run_natively(&mut self, input: &[u8], limit: Duration) -> Result<NativeRun>;

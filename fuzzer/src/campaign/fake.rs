@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use forksrv::{FaultPlace, Hit, NativeRun, Outcome, Reset, Tracer};
+use forksrv::pt::Flaw;
+use forksrv::{FaultPlace, Hit, NativeRun, Outcome, Reset, TraceStats, Tracer};
 use tempfile::TempDir;
 
 use super::{Campaign, Settings, TimeLimit};
@@ -25,6 +26,8 @@ pub struct World {
     pub time: Duration,
     pub signal: Option<i32>,
     pub fault_offset: u64,
+    /// Whether the run's trace is not whole, which leaves it without hits.
+    pub overflows: bool,
     hits: Vec<Hit>,
 }
 
@@ -74,7 +77,7 @@ impl Runner for Fake {
         world.hits.clear();
         (world.runs, world.signal) = (world.runs + 1, None);
         let outcome = self.call(input, limit, &mut world);
-        if self.is_blind {
+        if self.is_blind || world.overflows {
             world.hits.clear();
         }
         if self.is_noisy {
@@ -87,6 +90,10 @@ impl Runner for Fake {
 
     fn hits(&self) -> &[Hit] {
         &self.world.hits
+    }
+
+    fn trace_stats(&self) -> TraceStats {
+        TraceStats { flaw: self.world.overflows.then_some(Flaw::Overflow), ..TraceStats::default() }
     }
 
     fn run_natively(&mut self, input: &[u8], limit: Duration) -> Result<NativeRun> {

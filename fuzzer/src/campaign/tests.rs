@@ -81,6 +81,36 @@ fn trimming_cuts_only_what_makes_no_difference() {
 }
 
 #[test]
+fn a_trace_that_is_not_whole_is_no_instability() {
+    let targets: [fn(&[u8], &mut World); 2] = [
+        |_, world| {
+            world.overflows = world.runs.is_multiple_of(2);
+            world.hit(0, 1);
+        },
+        |_, world| {
+            world.overflows = !world.runs.is_multiple_of(2);
+            world.hit(0, 1);
+        },
+    ];
+    for target in targets {
+        let stats = Bench::new(&[b"aaa"], target).fuzz(500, |_| {}).unwrap();
+        assert_eq!((stats.edges, stats.variable, stats.stability()), (1, 0, 100.0));
+    }
+}
+
+#[test]
+fn a_trace_that_is_not_whole_allows_no_cut() {
+    let seed = [b'.'; 100];
+    let mut bench = Bench::new(&[&seed], |_, world| {
+        // Once the seed is calibrated, all runs look alike in having no hits.
+        world.overflows = world.runs > 4;
+        world.hit(0, 1);
+    });
+    bench.fuzz(500, |_| {}).unwrap();
+    assert_eq!(bench.inputs("queue"), [seed]);
+}
+
+#[test]
 fn unstable_edges_do_not_flood_the_queue() {
     let mut bench = Bench::new(&[b"aaa"], |_, world| {
         world.hit(0, 1);
