@@ -80,6 +80,22 @@ fn generated_code_in_the_trace_is_decoded_after_it_has_gone() {
 }
 
 #[test]
+fn two_filters_keep_libc_out_and_cope_with_generated_code() {
+    // Libraries are mapped downwards in this order, so libc lies between the two covered ones.
+    let [first, last] = ["libfirst.so", "liblast.so"]
+        .map(|name| build(name, &["library.c", "-shared", "-fPIC", &format!("-Wl,-rpath,/{name}")]));
+    let libraries = [first.to_str().unwrap(), "-lc", last.to_str().unwrap()];
+    let program = build("generated", &[&["generated.c", "-Wl,--no-as-needed"], &libraries[..]].concat());
+    let subject = Subject::new(program, &["@@"]);
+    let traced_bytes = |executor: &mut Executor| -> usize {
+        executor.traced_code().unwrap().segments.iter().map(|(_, bytes)| bytes.len()).sum()
+    };
+    let mut executor = start(&subject, Tracer::PtEmulated, Reset::Snapshot, Setup::default());
+    assert!(traced_bytes(&mut executor) < 100 << 10, "libc alone is ten times that");
+    assert_agrees_with_soft(&subject, Setup::default(), &["cccc", "-c--cc", "--", "cccc"]);
+}
+
+#[test]
 fn the_ring_grows_for_a_long_run() {
     let plain = Setup { plain_emulation: true, ..Setup::default() };
     for executor in assert_agrees_with_soft(&turns(), plain, &["5", "400000", "5"]) {

@@ -38,6 +38,8 @@ pub struct Decoding {
     has_plan: bool,
     /// Whether code has been mapped since.
     stale: bool,
+    /// Whether they should now keep out of empty address space.
+    needs_plan: bool,
     /// Set once a trace has not fitted the known code. From then on each run leaves its generated code behind.
     pub keeps_generated_code: bool,
     pub stats: TraceStats,
@@ -52,6 +54,7 @@ impl Decoding {
             filter: Vec::new(),
             has_plan: false,
             stale: false,
+            needs_plan: false,
             keeps_generated_code: false,
             stats: TraceStats::default(),
         }
@@ -61,7 +64,9 @@ impl Decoding {
     pub fn plan(&mut self, code: &mut TargetCode, bitmap: &mut Bitmap) {
         let covered = code.covered_ranges();
         self.has_plan = !covered.is_empty();
-        self.filter = self.capture.cover(&covered);
+        // Empty address space costs nothing to trace and libc a lot, unless runs generate code in that space.
+        let unwanted = if self.keeps_generated_code { Vec::new() } else { code.uncovered_ranges() };
+        self.filter = self.capture.cover(&covered, &unwanted);
         self.decoder = Decoder::new(&self.filter);
         bitmap.forget_numbers();
         if self.emulation.is_some() {
@@ -79,13 +84,14 @@ impl Decoding {
         code.keep_volatile(&self.filter, |changed| self.decoder.invalidate(changed));
     }
 
-    /// Whether covered code has been loaded that the filters were not planned for.
+    /// Whether code has appeared that the filters were not planned for.
     pub fn has_outgrown_filters(&mut self, code: &TargetCode) -> bool {
         let reaches = |range: &Range<u64>| {
             self.has_plan && self.filter.is_empty()
                 || self.filter.iter().any(|pass| pass.start <= range.start && range.end <= pass.end)
         };
-        std::mem::take(&mut self.stale) && !code.covered_ranges().iter().all(reaches)
+        let has_new_code = std::mem::take(&mut self.stale) && !code.covered_ranges().iter().all(reaches);
+        std::mem::take(&mut self.needs_plan) || has_new_code
     }
 
     pub fn begin(&mut self, worker: Pid, attempt: u32) -> Result<(), Error> {
@@ -167,7 +173,9 @@ impl Decoding {
         if let Flaw::Decoding(_) = flaw {
             // The decoder also remembers where there was no code, and some may be there now.
             self.decoder.invalidate(0..u64::MAX);
-            self.keeps_generated_code = true;
+            if !std::mem::replace(&mut self.keeps_generated_code, true) && !self.filter.is_empty() {
+                self.needs_plan = true;
+            }
         }
         let needs_room = matches!(flaw, Flaw::Capture(loss) if loss.needs_room());
         if ending == Ending::Repeatable && (!needs_room || self.capture.grow()) {

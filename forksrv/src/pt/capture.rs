@@ -86,13 +86,13 @@ impl Capture {
         }
     }
 
-    /// Narrows later runs to `covered` as far as the CPU can, and returns the ranges that are then
-    /// traced, for the decoder. No ranges means all user code.
+    /// Narrows later runs to `covered` as far as the CPU can, keeping `unwanted` out first. Returns the
+    /// ranges that are then traced, for the decoder. No ranges means all user code.
     ///
     /// A producer takes finished packets, so whoever makes them has to honour the ranges.
     #[must_use]
-    pub fn cover(&mut self, covered: &[Range<u64>]) -> Vec<Range<u64>> {
-        let ranges = plan_filters(covered, self.filter_slots);
+    pub fn cover(&mut self, covered: &[Range<u64>], unwanted: &[Range<u64>]) -> Vec<Range<u64>> {
+        let ranges = plan_filters(covered, unwanted, self.filter_slots);
         if let Backend::Hardware(hardware) = &mut self.backend
             && let Err(error) = hardware.set_filters(&ranges)
         {

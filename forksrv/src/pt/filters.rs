@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::ffi::CString;
 use std::ops::Range;
 
-/// At most `slots` sorted, disjoint ranges that hold all of `covered` and as little else as can be.
+/// At most `slots` sorted, disjoint ranges that hold all of `covered`, as little of the disjoint `unwanted` as
+/// can be, and after that as few addresses as can be.
 ///
 /// No ranges means no filtering: all user code is traced.
-pub fn plan_filters(covered: &[Range<u64>], slots: usize) -> Vec<Range<u64>> {
+pub fn plan_filters(covered: &[Range<u64>], unwanted: &[Range<u64>], slots: usize) -> Vec<Range<u64>> {
     let mut ranges: Vec<_> = covered.iter().filter(|range| !range.is_empty()).collect();
     ranges.sort_by_key(|range| range.start);
     let Some(first) = ranges.first().filter(|_| slots > 0) else {
@@ -22,7 +23,10 @@ pub fn plan_filters(covered: &[Range<u64>], slots: usize) -> Vec<Range<u64>> {
         end = end.max(range.end);
     }
     // Each filter after the first pays for leaving out one gap.
-    gaps.sort_by_key(|gap| Reverse(gap.end - gap.start));
+    let unwanted_in = |gap: &Range<u64>| -> u64 {
+        unwanted.iter().map(|range| range.end.min(gap.end).saturating_sub(range.start.max(gap.start))).sum()
+    };
+    gaps.sort_by_cached_key(|gap| Reverse((unwanted_in(gap), gap.end - gap.start)));
     gaps.truncate(slots - 1);
     gaps.sort_by_key(|gap| gap.start);
 
@@ -65,21 +69,24 @@ mod tests {
                 .collect();
             let (slots, wanted) = (rng.random_range(1..=4), as_bits(&covered));
             let runs_of_ones = |bits: u32| (bits & !(bits << 1)).count_ones() as usize;
+            let unwanted: Vec<_> =
+                (0..SPACE).filter(|_| rng.random_ratio(1, 4)).map(|at| at..at + 1).collect();
+            let cost = |bits: u32| ((bits & as_bits(&unwanted)).count_ones(), bits.count_ones());
             let least = (0..1 << SPACE)
                 .filter(|&bits| bits & wanted == wanted && runs_of_ones(bits) <= slots)
-                .map(u32::count_ones)
+                .map(cost)
                 .min();
 
-            let plan = plan_filters(&covered, slots);
+            let plan = plan_filters(&covered, &unwanted, slots);
             assert!(plan.len() <= slots && plan.windows(2).all(|pair| pair[0].end < pair[1].start));
             assert_eq!(as_bits(&plan) & wanted, wanted, "{covered:?}");
-            assert_eq!(Some(as_bits(&plan).count_ones()), least, "{covered:?}");
+            assert_eq!(Some(cost(as_bits(&plan))), least, "{covered:?}");
         }
     }
 
     #[test]
     fn cpu_without_filters_gets_none() {
-        assert_eq!(plan_filters(&[1..2, 5..6], 0), []);
+        assert_eq!(plan_filters(&[1..2, 5..6], &[], 0), []);
     }
 
     #[test]

@@ -56,6 +56,6 @@ pub enum Flaw {
     #[error(transparent)]
     Decoding(pt_decoder::Error),
     /// The address filters had to change.
-    #[error("the run loaded covered code outside the address filters")]
+    #[error("the run had code that the address filters were not planned for")]
     NewCode,
 }

@@ -265,6 +265,14 @@ impl TargetCode {
             .collect()
     }
 
+    pub fn uncovered_ranges(&self) -> Vec<Range<u64>> {
+        self.regions
+            .iter()
+            .filter(|region| region.module.is_none())
+            .map(|region| region.range.clone())
+            .collect()
+    }
+
     /// Copies code from `address` up to the end of its page at most.
     fn read_in_page(&mut self, address: u64, into: &mut [u8]) -> Option<usize> {
         let index = self.find(address)?;

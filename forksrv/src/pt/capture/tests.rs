@@ -77,7 +77,7 @@ fn bytes_outside_a_run_or_from_an_abandoned_one_are_dropped() {
 fn cover_uses_the_filters_that_are_left() {
     let covered = [10..20, 30..40, 900..910];
     let mut capture = Capture::emulated(PAGE).unwrap();
-    assert_eq!(capture.cover(&covered), [10..40, 900..910]);
+    assert_eq!(capture.cover(&covered, &[]), [10..40, 900..910]);
     let mut capture = Capture::with_setup(&Setup { no_filters: true, ..Setup::default() }, None).unwrap();
-    assert_eq!(capture.cover(&covered), []);
+    assert_eq!(capture.cover(&covered, &[]), []);
 }
