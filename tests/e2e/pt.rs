@@ -55,7 +55,7 @@ fn a_cpu_without_filters_gives_the_same_edges() {
     let cases: [(_, &[&str]); 5] = [
         (sample("flow"), &["0", "fuzz", "2", "jump tables"]),
         (sample("threads"), &["several workers", "ab!", "x"]),
-        (sample("children"), &["fork", "vfork", "shell"]),
+        (sample("children"), &["fork", "vfork", "-"]),
         (sample("endings"), &["wild-call", "segv", "handled", "fine"]),
         (modules, &["plug", "linked only", "plug again"]),
     ];
