@@ -5,6 +5,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <termios.h>
 #include <x86intrin.h>
 
 static int set;
@@ -37,5 +38,10 @@ int main(int argc, char **argv) {
     char bytes[4];
     CHECK(read(lock[0], bytes, 4) == 1 && bytes[0] == 'a' && write(lock[1], "bc", 2) == 2);
     CHECK(read(pair[0], bytes, 4) < 0 && write(pair[1], "d", 1) == 1);
+
+    /* Nobody else holds an end open. */
+    CHECK(close(lock[1]) == 0 && read(lock[0], bytes, 4) == 2 && read(lock[0], bytes, 4) == 0);
+    CHECK(close(pair[1]) == 0 && read(pair[0], bytes, 4) == 1 && read(pair[0], bytes, 4) == 0);
+    CHECK(tcflush(lock[0], TCIFLUSH) != 0);
     return 0;
 }

@@ -149,7 +149,10 @@ impl End {
 pub enum Event {
     /// The starting target is about to touch its input or, with `trap`, has hit a breakpoint there. Answer:
     /// whether this is the snapshot point, and the address of the breakpoint that ends a run, or zero.
-    SnapshotPoint { trap: u64 },
+    /// `alone`: the target has no other process.
+    SnapshotPoint { trap: u64, alone: bool },
+    /// The starting target is about to fork. Answer: whether the snapshot point may still come later.
+    WantHelper,
     /// A new worker stands at the snapshot point; `last_worker` is how the one before it ended.
     Ready { last_worker: End },
     /// The run has ended. With no `obstacle`, this worker takes the next one too; otherwise it exits and a new one
@@ -194,7 +197,8 @@ impl Event {
             Self::Locate { address } => [4, address, 0, 0, 0],
             Self::CodeMapped { start, len, file, offset } => [5, start, len, file, offset],
             Self::Ending => [20, 0, 0, 0, 0],
-            Self::SnapshotPoint { trap } => [13, trap, 0, 0, 0],
+            Self::SnapshotPoint { trap, alone } => [13, trap, alone.into(), 0, 0],
+            Self::WantHelper => [25, 0, 0, 0, 0],
             Self::Unloading { start, len } => [14, start, len, 0, 0],
             Self::WantInputFile => [6, 0, 0, 0, 0],
             Self::AboutToChange { directory, len } => [7, directory as u64, len, 0, 0],
@@ -215,7 +219,8 @@ impl Event {
             4 => Self::Locate { address: a },
             5 => Self::CodeMapped { start: a, len: b, file: c, offset: d },
             20 => Self::Ending,
-            13 => Self::SnapshotPoint { trap: a },
+            13 => Self::SnapshotPoint { trap: a, alone: b != 0 },
+            25 => Self::WantHelper,
             14 => Self::Unloading { start: a, len: b },
             6 => Self::WantInputFile,
             7 => Self::AboutToChange { directory: a as i32, len: b },

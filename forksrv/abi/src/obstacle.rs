@@ -12,7 +12,7 @@ pub struct CallName {
 /// What stood in the way. The first four cost a new worker, the others a new start of the target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle {
-    /// The worker was told not to try.
+    /// The worker was told not to try, and no call would have stood in its way.
     Declined,
     /// The effects of this call cannot be undone.
     Call(CallName),

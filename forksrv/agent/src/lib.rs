@@ -37,10 +37,22 @@ pub use fuzzer::fail;
 enum Role {
     /// The target before the snapshot point.
     Starting,
+    /// A process that it has forked before then.
+    Helper,
     /// The main process of a run.
     Worker,
     /// A process that a run has forked.
     Child,
+}
+
+impl Role {
+    fn is_before_snapshot(self) -> bool {
+        matches!(self, Self::Starting | Self::Helper)
+    }
+
+    fn is_forked(self) -> bool {
+        matches!(self, Self::Helper | Self::Child)
+    }
 }
 
 /// The kernel state that the agent keeps in the kernel's place. Restoring it is a copy.

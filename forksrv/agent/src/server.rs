@@ -42,13 +42,15 @@ impl Agent {
 
     /// Takes the snapshot if the fuzzer agrees, and then returns in a worker.
     fn offer_snapshot_point(&mut self, trap: u64) -> bool {
-        if self.role != Role::Starting {
+        if !self.role.is_before_snapshot() {
             return false;
         }
-        let [1, exit_at] = fuzzer::ask(Event::SnapshotPoint { trap }) else { return false };
+        let alone = !self.ids.has_relatives();
+        let [1, exit_at] = fuzzer::ask(Event::SnapshotPoint { trap, alone }) else { return false };
         if trap != 0 {
             registers().rip = trap;
         }
+        self.ids.has_children = false;
         self.process.timers.disarm();
         self.process.input.take_snapshot(&self.settings);
         self.process.descriptors.take_snapshot();
@@ -64,6 +66,9 @@ impl Agent {
         self.role = Role::Worker;
         self.ids.become_worker();
         intercept_system_calls();
+        if self.snapshot.as_ref().is_some_and(|snapshot| !snapshot.inherited.channels.rewind()) {
+            fuzzer::ask(Event::Tainted(Obstacle::Files));
+        }
         let order = Order::decode(fuzzer::ask(Event::Ready { last_worker }));
         if order.restore_in_place {
             memory::start_tracking(self.snapshot.as_ref().and_then(|snapshot| snapshot.avx2));
@@ -76,6 +81,8 @@ impl Agent {
     /// Forks one worker after another. Returns in each, with the end of the one before.
     fn serve(&mut self) -> End {
         let _ = syscall!(__NR_prctl, PR_SET_CHILD_SUBREAPER, 1);
+        // A target that ignores SIGCHLD and has forked has told the kernel to keep no exit status.
+        signals::catch_all();
         let mut last_worker = End::Exited(0);
         loop {
             let worker = match clone_process(SIGCHLD, 0, 0, WORKER_ID) {
@@ -100,8 +107,8 @@ impl Agent {
             end_leftovers(worker);
             mailbox().lock.store(0, Release);
             memory::restore_shared();
-            if self.snapshot.as_ref().is_some_and(|snapshot| !snapshot.inherited.rewind_all()) {
-                fuzzer::ask(Event::Tainted(Obstacle::Files));
+            if let Some(snapshot) = &self.snapshot {
+                snapshot.inherited.rewind_all();
             }
         }
     }
@@ -125,7 +132,7 @@ impl Agent {
     /// next run.
     pub fn end_process(&mut self, end: End) {
         fuzzer::end_trace();
-        if self.role == Role::Child {
+        if self.role.is_forked() {
             end_child(end);
         }
         self.process.timers.disarm();

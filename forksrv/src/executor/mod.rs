@@ -21,7 +21,7 @@ use ptfuzz_abi::obstacle::Obstacle;
 pub use self::places::Place;
 pub use self::restores::Restores;
 pub(crate) use self::session::Lost;
-use self::session::{Report, Session};
+use self::session::{EarlyForks, Report, Session};
 pub(crate) use self::shared::Shared;
 use crate::coverage::{Coverage, Ending, TraceStats, Verdict};
 use crate::printable::printable_path;
@@ -69,7 +69,10 @@ impl Executor {
         }
         let sandbox = Sandbox::new(&config.target)?;
         let cpu = core_for(config)?;
-        let session = start_session(&sandbox, config, tracer, cpu)?;
+        // A child would inherit the breakpoint.
+        let early_forks =
+            if config.snapshot_at.is_some() { EarlyForks::Refused } else { EarlyForks::Allowed };
+        let session = start_session(&sandbox, config, tracer, cpu, early_forks)?;
         let coverage = Coverage::new(
             tracer,
             &config.pt,
@@ -152,7 +155,13 @@ impl Executor {
 
     fn run_once(&mut self, inputs: &[&[u8]], limit: Duration, attempt: u32) -> Result<Outcome, Error> {
         if self.session.taint.is_some() {
-            self.session = start_session(&self.sandbox, &self.config, self.tracer.0, self.cpu)?;
+            self.session = start_session(
+                &self.sandbox,
+                &self.config,
+                self.tracer.0,
+                self.cpu,
+                self.session.early_forks,
+            )?;
             self.coverage.attach(self.session.attachment())?;
         }
         self.coverage.begin(self.session.worker, attempt)?;
@@ -174,7 +183,8 @@ impl Executor {
                 Ok(Report { outcome, elapsed: limit, obstacle: None })
             })?;
         (0..self.session.position).for_each(|_| self.restores.record(None));
-        self.restores.record(self.session.taint.or(report.obstacle));
+        let declined = (self.config.reset == Some(Reset::Fork)).then_some(Obstacle::Declined);
+        self.restores.record(self.session.taint.or(declined).or(report.obstacle));
         self.elapsed = report.elapsed;
         if let Some(pipes) = &self.session.output {
             self.output = pipes.take();
@@ -256,12 +266,22 @@ fn core_for(config: &Config) -> Result<usize, Error> {
     config.cpu.map_or_else(sched_getcpu, Ok).map_err(Error::setup("find the current core"))
 }
 
-fn start_session(sandbox: &Sandbox, config: &Config, tracer: Tracer, cpu: usize) -> Result<Session, Error> {
+fn start_session(
+    sandbox: &Sandbox,
+    config: &Config,
+    tracer: Tracer,
+    cpu: usize,
+    early_forks: EarlyForks,
+) -> Result<Session, Error> {
     let translate = matches!(tracer, Tracer::Soft | Tracer::PtEmulated);
-    let mut session = Session::launch(sandbox, config, translate, cpu)?;
+    let mut session = Session::launch(sandbox, config, translate, cpu, early_forks)?;
     let path = printable_path(sandbox.program().path());
     let ending = match session.await_snapshot_point(START_LIMIT) {
         Ok(None) => return Ok(session),
+        _ if session.early_forks == EarlyForks::Made => {
+            drop(session);
+            return start_session(sandbox, config, tracer, cpu, EarlyForks::Refused);
+        }
         Ok(Some(End::Exited(status))) => format!("exited with status {status}"),
         Ok(Some(End::Signalled(signal))) => format!("died of signal {signal}"),
         Ok(Some(End::Stopped)) | Err(Lost::Stuck) => format!("ran for {} s", START_LIMIT.as_secs()),

@@ -6,7 +6,7 @@ use ptfuzz_abi::obstacle::{CallName, Obstacle};
 use syscalls::Sysno;
 
 /// Preparing a worker to restore itself is wasted if it never can. After so many such workers in a row, runs
-/// are forked, and so many runs later restoring gets another chance.
+/// are forked, and so many runs later, or once the call at fault stops coming, restoring gets another chance.
 const FUTILE_WORKERS: u32 = 16;
 const FORKED_RUNS: u32 = 1024;
 
@@ -33,6 +33,9 @@ impl Restores {
             return;
         };
         self.unrestored = self.unrestored.wrapping_add(1);
+        if obstacle == Obstacle::Declined && matches!(self.latest, Some(Obstacle::Call(_))) {
+            self.unrestored = self.unrestored.min(FUTILE_WORKERS - 1);
+        }
         // A run that did not try is put down to what made trying futile.
         let cause = self.latest.filter(|_| obstacle == Obstacle::Declined).unwrap_or(obstacle);
         self.latest = Some(cause);
@@ -97,5 +100,14 @@ mod tests {
             .for_each(|obstacle| restores.record(Obstacle::decode(obstacle.encode())));
         assert_eq!(restores.percentage(), 12.5);
         assert_eq!(restores.main_obstacle().unwrap(), "ioctl 0x5412 cannot be undone");
+    }
+
+    #[test]
+    fn restoring_is_tried_again_once_the_call_at_fault_stops_coming() {
+        let mut restores = Restores::default();
+        (0..50).for_each(|_| restores.record(Some(Obstacle::Call(CallName { number: 57, operation: 0 }))));
+        assert!(!restores.is_worth_trying());
+        restores.record(Some(Obstacle::Declined));
+        assert!(restores.is_worth_trying());
     }
 }

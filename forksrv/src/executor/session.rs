@@ -51,6 +51,17 @@ impl From<Error> for Lost {
     }
 }
 
+/// What becomes of a target that forks before it touches its input.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum EarlyForks {
+    /// It goes on, in the hope that the child ends before the snapshot point and leaves the input alone.
+    Allowed,
+    /// The same, and it has happened.
+    Made,
+    /// Its first fork is the snapshot point.
+    Refused,
+}
+
 /// How a run went.
 pub struct Report {
     pub outcome: Outcome,
@@ -68,6 +79,7 @@ pub struct Session {
     code_cache: u64,
     pub output: Option<OutputPipes>,
     pub breakpoints: Breakpoints,
+    pub early_forks: EarlyForks,
     /// The process that takes the next run.
     pub worker: Pid,
     /// What has changed that only a new start undoes.
@@ -82,7 +94,13 @@ pub struct Session {
 
 impl Session {
     /// Starts the target and its agent. [`Self::await_snapshot_point`] comes next.
-    pub fn launch(sandbox: &Sandbox, config: &Config, translate: bool, cpu: usize) -> Result<Self, Error> {
+    pub fn launch(
+        sandbox: &Sandbox,
+        config: &Config,
+        translate: bool,
+        cpu: usize,
+        early_forks: EarlyForks,
+    ) -> Result<Self, Error> {
         let mut shared = Shared::new().map_err(Error::setup("create shared memory"))?;
         inject::store_agent(&shared).map_err(Error::setup("store the agent"))?;
         let pipes = (config.output == Output::Capture).then(OutputPipes::new).transpose();
@@ -114,6 +132,7 @@ impl Session {
             code_cache: 0,
             output: pipes,
             breakpoints: Breakpoints::new(config.snapshot_at.clone(), config.exit_at.clone()),
+            early_forks,
             worker,
             taint: None,
             writes_input_ahead: false,
@@ -266,7 +285,16 @@ impl Session {
                     self.follow_exec(sender, coverage.as_deref_mut())?;
                 }
                 (Event::CodeMapped { .. }, None) => self.breakpoints.on_code_mapped(self.instance.pid())?,
-                (Event::SnapshotPoint { trap }, None) => {
+                (Event::WantHelper, None) if self.early_forks != EarlyForks::Refused => {
+                    self.early_forks = EarlyForks::Made;
+                    answer = Some([1, 0]);
+                }
+                (Event::SnapshotPoint { trap: 0, alone: false }, None)
+                    if self.early_forks == EarlyForks::Made =>
+                {
+                    return Err(Lost::Stuck);
+                }
+                (Event::SnapshotPoint { trap, .. }, None) => {
                     answer = Some(self.breakpoints.on_snapshot_point(sender, trap)?)
                 }
                 (Event::ExecFailed, _) | (_, None) => {}

@@ -1,8 +1,8 @@
 //! The system calls that open, copy, close and control descriptors.
 
-use linux_raw_sys::errno::{EBADF, ENOTTY};
+use linux_raw_sys::errno::{EBADF, EFAULT, ENOTTY};
 use linux_raw_sys::general::*;
-use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD, TCGETS, TCGETS2, TIOCGPGRP, TIOCGWINSZ};
+use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD, FS_IOC_GETFLAGS, TCGETS};
 use ptfuzz_abi::layout::CONTROL_FD;
 use ptfuzz_abi::mailbox::Event;
 use ptfuzz_abi::obstacle::Obstacle;
@@ -15,7 +15,7 @@ use crate::machine::kernel::{Argument, Reply, Stop, error};
 use crate::machine::user;
 use crate::passthrough::Use::{self, ChangedFd, Fd, Out, Plain};
 use crate::passthrough::Yields;
-use crate::{Agent, Role, fuzzer, memory};
+use crate::{Agent, fuzzer, memory};
 
 /// The most that the kernel transfers in one call.
 const MAX_TRANSFER: u64 = 0x7fff_f000;
@@ -52,7 +52,7 @@ impl Agent {
             return Ok(());
         }
         descriptors.used.set(fd, true);
-        if usage != Use::ChangedFd && self.is_channel(fd) {
+        if self.is_pipe_end(fd) || usage != Use::ChangedFd && self.is_channel(fd) {
             return Ok(());
         }
         let consumes = || !matches!(file_type(fd), Some(S_IFREG | S_IFDIR | S_IFCHR) | None);
@@ -66,6 +66,15 @@ impl Agent {
     fn is_channel(&self, fd: i32) -> bool {
         !self.process.descriptors.opened.contains(fd)
             && self.snapshot.as_ref().is_some_and(|snapshot| snapshot.inherited.channels.members.contains(fd))
+    }
+
+    /// Whether it is even one that is made anew, so that nothing done to it or to a copy lasts.
+    fn is_pipe_end(&self, fd: i32) -> bool {
+        self.is_channel(fd)
+            && self
+                .snapshot
+                .as_ref()
+                .is_some_and(|snapshot| snapshot.inherited.channels.pipe_ends.contains(fd))
     }
 
     pub fn epoll_ctl(&mut self, call: &Call) -> Reply {
@@ -106,7 +115,7 @@ impl Agent {
     }
 
     fn announce_change(&self, directory: i32, path: &[u8]) {
-        if self.role != Role::Starting {
+        if !self.role.is_before_snapshot() {
             fuzzer::ask_with(
                 Event::AboutToChange { directory, len: path.len() as u64 },
                 path.word(),
@@ -189,9 +198,10 @@ impl Agent {
         } as i32;
         if copy != original {
             self.forget(copy);
+            let is_renewed = self.is_pipe_end(original);
             let descriptors = &mut self.process.descriptors;
             descriptors.opened(copy);
-            descriptors.copies.set(copy, descriptors.is_inherited(original));
+            descriptors.copies.set(copy, descriptors.is_inherited(original) && !is_renewed);
             descriptors.outputs.set(copy, descriptors.outputs.contains(original));
             descriptors.random.set(copy, descriptors.random.contains(original));
         }
@@ -232,15 +242,18 @@ impl Agent {
 
     pub fn ioctl(&mut self, call: &Call) -> Reply {
         match call.args[1] as u32 {
-            // No descriptor is a terminal, so the first four fail without writing.
-            TCGETS | TCGETS2 | TIOCGWINSZ | TIOCGPGRP => self.pass(call, &[Fd], Yields::Value),
-            FIONREAD => self.pass(call, &[Fd, Plain, Out(4)], Yields::Value),
+            FIONREAD | FS_IOC_GETFLAGS => self.pass(call, &[Fd, Plain, Out(4)], Yields::Value),
             FIONBIO => self.set_status_flags(call),
             FIOCLEX | FIONCLEX => {
                 self.process.descriptors.replaced.set(call.args[0] as i32, true);
                 self.pass(call, &[Fd], Yields::Value)
             }
-            _ => self.pass_only(call, &[Fd]).and_then(|()| self.pass_unknown(call)),
+            // Most are for terminals and devices, which the target does not have. A refusal changes nothing.
+            _ => match self.pass(call, &[Fd], Yields::Value) {
+                // The kernel may have met a page that is being watched.
+                Err(Stop::Errno(EFAULT)) => self.pass_unknown(call),
+                reply => reply.inspect(|_| memory::stop_tracking()),
+            },
         }
     }
 }

@@ -43,14 +43,15 @@ impl Inherited {
     pub fn capture(descriptors: &Descriptors) -> Self {
         let mut entries = ArrayVec::new();
         let mut open = FdSet::default();
-        for fd in 0..FIRST_HIDDEN {
+        (0..FIRST_HIDDEN).for_each(|fd| open.set(fd, syscall!(__NR_fcntl, fd, F_GETFD).is_ok()));
+        let channels = Channels::capture(open);
+        for fd in open.iter() {
             let Ok(flags) = syscall!(__NR_fcntl, fd, F_GETFD) else { continue };
             let Some(spare) = hide(fd as u64).filter(|_| !entries.is_full()) else {
                 fail(format_args!(
                     "the target has more than {MAX_INHERITED} files open before it reads its input"
                 ))
             };
-            open.set(fd, true);
             entries.push(Entry {
                 fd,
                 spare,
@@ -68,15 +69,12 @@ impl Inherited {
         });
         let umask = syscall!(__NR_umask, 0).unwrap_or(0);
         let _ = syscall!(__NR_umask, umask);
-        let channels = Channels::capture(open, descriptors.outputs).unwrap_or_default();
         Self { entries, channels, directory, umask }
     }
 
-    /// Undoes, from the server, what a worker did to the open files that the two share, and tells whether that
-    /// worked.
-    pub fn rewind_all(&self) -> bool {
+    /// Undoes, from the server, what a worker did to the open files that the two share.
+    pub fn rewind_all(&self) {
         self.entries.iter().for_each(Entry::rewind);
-        self.channels.rewind()
     }
 
     /// Undoes what a run did, and tells whether that worked.
@@ -94,7 +92,7 @@ impl Inherited {
                 entry.rewind();
             }
         }
-        if run.used.iter().any(|fd| self.channels.members.contains(fd)) {
+        if run.used.iter().chain(run.replaced.iter()).any(|fd| self.channels.members.contains(fd)) {
             complete &= self.channels.rewind();
         }
         if run.file_context_changed {

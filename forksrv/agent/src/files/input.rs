@@ -47,7 +47,7 @@ pub struct Input {
 impl Input {
     pub fn new(settings: &Settings, on_stdin: bool, role: Role) -> Self {
         // After `execve` in a run, the agent before this one has materialized it.
-        let real = role != Role::Starting;
+        let real = !role.is_before_snapshot();
         let stdin = Placeholder { fd: 0, flags: O_RDONLY, offset: 0 };
         let path = CStr::from_bytes_until_nul(&settings.input_path).unwrap_or_default().to_bytes();
         Self {
@@ -165,7 +165,7 @@ impl Agent {
             __NR_fcntl if b as u32 == F_GETFL => {
                 Some(Ok((placeholders[index?].flags & !O_CLOEXEC | O_LARGEFILE).into()))
             }
-            _ if self.role == Role::Starting => None,
+            _ if self.role.is_before_snapshot() => None,
             __NR_stat | __NR_lstat if self.is_served_path(a) => self.process.input.stat(b),
             __NR_newfstatat if d as u32 & !AT_SYMLINK_NOFOLLOW == 0 && self.is_served_path(b) => {
                 self.process.input.stat(c)

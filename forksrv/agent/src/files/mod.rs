@@ -6,6 +6,7 @@ mod descriptors;
 mod inherited;
 mod input;
 mod paths;
+mod pipes;
 
 use arrayvec::ArrayVec;
 pub use calls::file_type;

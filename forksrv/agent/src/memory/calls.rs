@@ -12,7 +12,7 @@ use crate::calls::Call;
 use crate::machine::kernel::Reply;
 use crate::machine::user;
 use crate::passthrough::Use;
-use crate::{Agent, Role, fuzzer};
+use crate::{Agent, fuzzer};
 
 /// The end of the heap. After the snapshot the agent keeps it, since the kernel's could not be moved back over
 /// a parked mapping.
@@ -130,7 +130,7 @@ impl Agent {
         tracker().add(pages(address, len));
         if protection & PROT_EXEC != 0 {
             let mut status = user::zeroed::<stat>();
-            if from_file && protection & PROT_WRITE == 0 && self.role != Role::Starting {
+            if from_file && protection & PROT_WRITE == 0 && !self.role.is_before_snapshot() {
                 let _ = syscall!(__NR_fstat, fd, &mut status);
             }
             self.announce_code(pages(address, len), status.st_ino ^ status.st_dev.rotate_right(24), offset);
@@ -172,7 +172,7 @@ impl Agent {
         }
         if fuzzer::ask(event)[0] != 0 {
             self.announced.clear();
-        } else if file != 0 && self.role != Role::Starting {
+        } else if file != 0 && !self.role.is_before_snapshot() {
             // Generated code becomes known to the fuzzer only when it runs, so it replaces nothing visibly.
             let _ = self.announced.try_push(event);
         }

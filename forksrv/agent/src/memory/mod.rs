@@ -18,6 +18,7 @@ static OBSTACLE: Global<Obstacle> = Global::new(Obstacle::Declined);
 
 /// Lists the mappings that runs start with. `code_cache` is not one of the target's.
 pub fn take_snapshot(code_cache: u64) {
+    *OBSTACLE.get() = Obstacle::Declined;
     tracker().regions.capture(code_cache);
 }
 
@@ -39,7 +40,7 @@ pub fn is_tracking() -> bool {
 
 /// Gives up on restoring this process, because of the system call under way.
 pub fn stop_tracking() {
-    if is_tracking() {
+    if is_tracking() || obstacle() == Obstacle::Declined {
         *OBSTACLE.get() = Obstacle::Call(Call::current().name());
     }
     tracker().stop();

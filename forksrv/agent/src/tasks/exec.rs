@@ -54,7 +54,7 @@ impl Agent {
     pub fn exec(&mut self, call: &Call) -> Reply {
         let path = user::path(call.args[usize::from(call.number != __NR_execve)])?;
         // A wrapper that becomes the real program is still part of starting up.
-        if self.role != Role::Starting || self.mentions_input(path) {
+        if !self.role.is_before_snapshot() || self.mentions_input(path) {
             self.materialize_input()?;
         }
         memory::stop_tracking();

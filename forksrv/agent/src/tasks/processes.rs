@@ -1,8 +1,9 @@
 //! Forking, waiting for children, and exiting.
 
 use linux_raw_sys::general::*;
+use linux_raw_sys::prctl::PR_SET_CHILD_SUBREAPER;
 use ptfuzz_abi::context::reg::RSP;
-use ptfuzz_abi::mailbox::End;
+use ptfuzz_abi::mailbox::{End, Event};
 
 use super::clone_process;
 use crate::calls::Call;
@@ -12,33 +13,32 @@ use crate::machine::user;
 use crate::memory::prepare_write;
 use crate::server::note_child_death;
 use crate::start::intercept_system_calls;
-use crate::{Agent, Process, Role, fuzzer, memory, signals};
+use crate::{Agent, Process, Role, cycles, fuzzer, memory, signals};
 
 impl Agent {
     /// Any `clone` that makes a process.
     pub fn fork(&mut self, args @ &[flags, ..]: &[u64; 6]) -> Reply {
-        // A child that was made before the snapshot would not be there in each run.
-        self.materialize_input()?;
+        let child = self.prepare_for_child()?;
         memory::stop_tracking();
         fuzzer::flush_probe_log();
         self.apply_child_policy();
         // A signal for the child can come before it has dropped the parent's.
         signals::holding_back(|| {
             self.collect_signals();
-            self.make_child_or_lend_memory(flags as u32, args)
+            self.make_child_or_lend_memory(child, flags as u32, args)
         })
     }
 
-    fn make_child_or_lend_memory(&mut self, flags: u32, args: &[u64; 6]) -> Reply {
+    fn make_child_or_lend_memory(&mut self, child: Role, flags: u32, args: &[u64; 6]) -> Reply {
         let flags = flags & !(CLONE_SIGHAND | CLONE_SETTLS | CLONE_CHILD_CLEARTID | CLONE_FILES);
         // The agent's state lies in memory too, so two processes can share that only by turns.
         if flags & CLONE_VM == 0 || flags & CLONE_VFORK == 0 || self.threads.is_lent() {
-            return self.make_child(flags & !CLONE_VM, args);
+            return self.make_child(child, flags & !CLONE_VM, args);
         }
         // `posix_spawn` and its like learn through memory why an `execve` failed.
         let (process, ids, role) = (self.process.clone(), self.ids, self.role);
         let threads = self.threads.lend();
-        let result = self.make_child(flags, args);
+        let result = self.make_child(child, flags, args);
         if result != Ok(0) {
             self.process = Process { brk: self.process.brk, ..process };
             (self.ids, self.role, self.in_cache) = (ids, role, None);
@@ -48,11 +48,19 @@ impl Agent {
         result
     }
 
-    fn make_child(&mut self, flags: u32, &[asked, stack, parent_tid, child_tid, ..]: &[u64; 6]) -> Reply {
+    fn make_child(
+        &mut self,
+        role: Role,
+        flags: u32,
+        &[asked, stack, parent_tid, child_tid, ..]: &[u64; 6],
+    ) -> Reply {
         let pid = clone_process(flags, parent_tid, child_tid, self.ids.next_child())?;
         self.ids.has_children = pid != 0;
         if pid == 0 {
-            self.role = Role::Child;
+            self.role = role;
+            if role == Role::Helper {
+                cycles::intercept(false);
+            }
             self.ids.own = syscall!(__NR_getpid)? as u32;
             let tid_address = if asked as u32 & CLONE_CHILD_CLEARTID != 0 { child_tid } else { 0 };
             self.threads.keep_only_current(self.ids.own, tid_address);
@@ -64,6 +72,18 @@ impl Agent {
             }
         }
         Ok(pid)
+    }
+
+    /// Tells what a child will be. No run would have one from before the snapshot, so a fork is the snapshot
+    /// point unless the fuzzer hopes that the child will be gone by then.
+    fn prepare_for_child(&mut self) -> Result<Role, Stop> {
+        if self.role == Role::Starting && fuzzer::ask(Event::WantHelper)[0] == 1 {
+            // Or a daemon that the helper leaves behind would go unnoticed.
+            let _ = syscall!(__NR_prctl, PR_SET_CHILD_SUBREAPER, 1);
+        } else if self.role != Role::Helper {
+            return self.materialize_input().map(|()| Role::Child);
+        }
+        Ok(Role::Helper)
     }
 
     /// `wait4` and `waitid`. They also show the crash of a child that had no agent left to report it.
@@ -104,7 +124,7 @@ impl Agent {
     /// Ends the process. Exiting from the handler of a crash is that crash.
     pub fn exit(&mut self, status: u8) -> Reply {
         match self.threads.current().signals.crash_in_hand(registers().general[RSP]) {
-            Some(signal) if self.role != Role::Child => self.end_process(End::Signalled(signal as u8)),
+            Some(signal) if !self.role.is_forked() => self.end_process(End::Signalled(signal as u8)),
             crash => {
                 crash.inspect(|&signal| note_child_death(signal));
                 self.end_process(End::Exited(status));
