@@ -77,7 +77,8 @@ fn signals_leave_no_process_mount_or_scratch_behind() {
                 await_fuzzing(&campaign);
                 let mut scratch = None;
                 wait_until("the target is seen", || {
-                    let mut variables = marked(&campaign.out()).into_iter().flatten();
+                    let mut variables =
+                        marked(&campaign.out()).into_iter().flat_map(|(_, variables)| variables);
                     scratch = variables.find(|line| line.starts_with("TMPDIR=") && line.ends_with("tmp.d"));
                     scratch.is_some()
                 });

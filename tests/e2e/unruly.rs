@@ -5,6 +5,7 @@ use std::time::Duration;
 use forksrv::Outcome::{self, Crashed, Exited, Killed, TimedOut};
 use forksrv::{Executor, Native, Reset, SandboxKind, Tracer};
 use nix::libc::{SIGKILL, SIGSEGV, SIGTERM};
+use nix::sys::signal::{Signal, kill};
 
 use crate::support::coverage::last_run;
 use crate::support::kinds::{KINDS, under};
@@ -13,7 +14,12 @@ use crate::support::processes::{MARK, marked};
 use crate::support::run::{AMPLE_TIME, Run, Subject};
 use crate::support::sample::{build, sample};
 
-test_in_every_mode!(signals_for_its_parent_and_group, leftovers_end_with_the_run, scribbles);
+test_in_every_mode!(
+    signals_for_its_parent_and_group,
+    leftovers_end_with_the_run,
+    a_killed_server_is_replaced,
+    scribbles
+);
 
 const USUAL: Mode = Mode { tracer: Tracer::Soft, reset: Reset::Snapshot };
 const BRIEFLY: Duration = Duration::from_millis(100);
@@ -66,6 +72,17 @@ fn assert_leftovers_end(subject: &Subject, mode: Mode) {
 
 fn leftovers_end_with_the_run(mode: Mode) {
     assert_leftovers_end(&unruly(), mode);
+}
+
+fn a_killed_server_is_replaced(mode: Mode) {
+    let subject = unruly();
+    let mut executor = subject.start(mode);
+    assert_is_fit(&mut executor, "the start");
+    // The server and its worker, as the kernel might pick them when memory runs out.
+    for (pid, _) in marked(&subject.input_path()) {
+        let _ = kill(pid, Signal::SIGKILL);
+    }
+    assert_costs_one_run(&mut executor, "nothing", Killed(SIGKILL));
 }
 
 fn scribbles(mode: Mode) {

@@ -4,21 +4,22 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use nix::unistd::Pid;
+
 use super::run::AMPLE_TIME;
 
 /// Its value is a path that only the test uses.
 pub const MARK: &str = "TEST_MARK";
 
-/// The environment of each living process with that mark.
-pub fn marked(mark: &Path) -> Vec<Vec<String>> {
+/// The id and the environment of each living process with that mark.
+pub fn marked(mark: &Path) -> Vec<(Pid, Vec<String>)> {
     let wanted = format!("{MARK}={}", mark.display());
-    let files = fs::read_dir("/proc")
-        .unwrap()
-        .flatten()
-        .filter_map(|entry| fs::read(entry.path().join("environ")).ok());
-    let environments =
-        files.map(|bytes| String::from_utf8_lossy(&bytes).split('\0').map(String::from).collect::<Vec<_>>());
-    environments.filter(|variables| variables.contains(&wanted)).collect()
+    let processes = fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
+        let bytes = fs::read(entry.path().join("environ")).ok()?;
+        Some((pid, String::from_utf8_lossy(&bytes).split('\0').map(String::from).collect::<Vec<_>>()))
+    });
+    processes.filter(|(_, variables)| variables.contains(&wanted)).collect()
 }
 
 #[track_caller]
