@@ -171,11 +171,11 @@ impl Coverage {
                 self.decoding.iter_mut().for_each(|decoding| decoding.note_mapped(replaced.clone()));
                 return Ok([(replaced.is_some() || self.code.has_displaced()).into(), 0]);
             }
-            (Event::Unloading { start, len }, Some(translator)) => {
-                if self.code.note_unloading(start..start.saturating_add(len)) {
-                    // Only the translations are out of date, and no edge.
-                    translator.invalidate(&(0..0));
-                }
+            (Event::Unloading { start, len }, Some(translator))
+                if self.code.note_unloading(start..start.saturating_add(len)) =>
+            {
+                // Only the translations are out of date, and no edge.
+                translator.invalidate(&(0..0));
             }
             _ => {}
         }

@@ -204,8 +204,11 @@ impl TargetCode {
 
     /// Learns that a run unloads the code in `range`, and tells whether that is news.
     pub fn note_unloading(&mut self, range: Range<u64>) -> bool {
-        let within = self.regions.iter_mut().filter(|region| range.contains(&region.range.start));
-        within.fold(false, |news, region| !std::mem::replace(&mut region.removable, true) || news)
+        let mut is_news = false;
+        for region in self.regions.iter_mut().filter(|region| range.contains(&region.range.start)) {
+            is_news |= !std::mem::replace(&mut region.removable, true);
+        }
+        is_news
     }
 
     pub fn has_displaced(&self) -> bool {
