@@ -52,4 +52,10 @@ static void long_sleeps(void) {
     wait(NULL);
 }
 
+/* The ids in a run go on from this one's. */
+__attribute__((constructor)) static void use_a_helper(void) {
+    if (getenv("HELPER"))
+        system(":");
+}
+
 MAIN(CASE(clocks), CASE(random_bytes), CASE(process_ids), CASE(addresses), CASE(long_sleeps))

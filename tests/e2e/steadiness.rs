@@ -25,7 +25,11 @@ fn native_runs_differ() {
 }
 
 fn every_run_and_the_confirming_one_see_the_same(mode: Mode) {
-    let subject = steady();
+    assert_steady(&steady(), mode);
+    assert_steady(&steady().env("HELPER", "1"), mode);
+}
+
+fn assert_steady(subject: &Subject, mode: Mode) {
     let sandbox = Sandbox::new(&subject.target).unwrap();
     let has_own_ids = sandbox.kind() == SandboxKind::Namespaces;
     let (native, mut executor) = (Native::from(sandbox), subject.start(mode));

@@ -50,7 +50,7 @@ impl Agent {
         if trap != 0 {
             registers().rip = trap;
         }
-        self.ids.has_children = false;
+        self.ids.take_snapshot();
         self.process.timers.disarm();
         self.process.input.take_snapshot(&self.settings);
         self.process.descriptors.take_snapshot();

@@ -18,13 +18,19 @@ pub struct Ids {
     main: (u32, u32),
     /// The parent of the main process, which is the sandbox's.
     guardian: u32,
+    /// How many processes were made before the snapshot.
+    earlier: u32,
     pub has_children: bool,
 }
 
 impl Ids {
     pub fn first(pid: u32) -> Self {
         let guardian = syscall!(__NR_getppid).unwrap_or(0) as u32;
-        Self { own: pid, main: (pid, pid), guardian, has_children: false }
+        Self { own: pid, main: (pid, pid), guardian, earlier: 0, has_children: false }
+    }
+
+    pub fn take_snapshot(&mut self) {
+        (self.earlier, self.has_children) = (mailbox().forks.load(Relaxed), false);
     }
 
     pub fn become_worker(&mut self) {
@@ -80,7 +86,7 @@ impl Ids {
 
     /// The id for the run's next process.
     pub fn next_child(&self) -> u32 {
-        self.main.0.wrapping_add(1).wrapping_add(mailbox().forks.fetch_add(1, Relaxed))
+        (self.main.0 + 1).wrapping_add(self.earlier).wrapping_add(mailbox().forks.fetch_add(1, Relaxed))
     }
 }
 
