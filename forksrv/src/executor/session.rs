@@ -26,8 +26,8 @@ const NAG: Duration = Duration::from_millis(2);
 /// How long after the time limit the worker is killed, and how long after it the whole target.
 const WORKER_GRACE: Duration = Duration::from_millis(100);
 const SERVER_GRACE: Duration = Duration::from_secs(5);
-/// What a request for translation costs the target in switches and page faults, at most.
-const LINK_ALLOWANCE: Duration = Duration::from_micros(30);
+/// How much of a run's time may be put down to its requests for translation.
+const LINK_GRACE: Duration = Duration::from_secs(5);
 
 // SAFETY: libc reserves only the first few real-time signals, and this one goes to another process.
 const STOP: Signal = unsafe { Signal::from_raw_unchecked(STOP_SIGNAL) };
@@ -258,7 +258,9 @@ impl Session {
     ) -> Result<Event, Lost> {
         let (mut answer, mut coverage) = due.unzip();
         self.spent = Duration::ZERO;
+        let longest = limit.saturating_add(LINK_GRACE);
         loop {
+            let before = self.spent;
             let event = self.next_event(answer, limit, inputs.len())?;
             if let Event::Done { .. } = event {
                 return Ok(event);
@@ -299,8 +301,9 @@ impl Session {
                 }
                 (Event::ExecFailed, _) | (_, None) => {}
                 (_, Some(coverage)) => {
-                    if matches!(event, Event::Link { .. }) {
-                        limit = limit.saturating_add(LINK_ALLOWANCE);
+                    // On a busy core, each of a first run's thousands of requests may wait for its turn.
+                    if matches!(event, Event::Link { .. }) && self.spent < limit {
+                        limit = limit.saturating_add(self.spent.saturating_sub(before)).min(longest);
                     }
                     answer = Some(coverage.serve(event, sender, &self.shared)?);
                 }
