@@ -18,6 +18,7 @@ mod summary;
 mod table;
 
 pub use cache::Cache;
+pub use elf::FrameTable;
 pub use elf::checked_headers;
 pub use error::{Error, Flaw};
 pub use libraries::{is_runtime_library, needed_libraries};

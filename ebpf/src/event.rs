@@ -62,7 +62,7 @@ impl Event {
         padded[..bytes.len()].copy_from_slice(bytes);
         // SAFETY: a record is made of integers.
         let Record { kind, tree, process, thread, number, flag, word, registers } =
-            unsafe { std::mem::transmute(padded) };
+            unsafe { std::mem::transmute::<[u8; size_of::<Record>()], Record>(padded) };
         let kind = match kind {
             0 => Kind::Fork,
             1 => Kind::Exec,

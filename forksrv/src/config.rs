@@ -35,6 +35,8 @@ pub struct Target {
     pub rootfs: Option<PathBuf>,
     /// Lets it reach the host's files, processes and network.
     pub no_sandbox: bool,
+    /// An exit of its main process with this status is a crash.
+    pub crash_exit_code: Option<u8>,
 }
 
 /// Where coverage comes from.
@@ -90,4 +92,6 @@ pub struct Config {
     pub cpu: Option<usize>,
     /// How PT, real or emulated, is captured.
     pub pt: crate::pt::Setup,
+    /// Leaves the eBPF observer out even where it is permitted.
+    pub no_observer: bool,
 }

@@ -19,7 +19,7 @@ pub use config::{
 };
 pub use coverage::TraceStats;
 pub use error::Error;
-pub use executor::{Executor, Place, Restores};
+pub use executor::{Executor, Observing, Place, Restores};
 pub use journal::Journal;
 pub use native::{Conditions, Confirmation, FaultPlace, Native, NativeRun};
 pub use outcome::{Hit, Outcome};

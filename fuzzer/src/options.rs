@@ -38,6 +38,13 @@ pub struct TargetOptions {
     /// Run the target with this folder as its root, as for a program from an appliance or a container image
     #[arg(long, value_name = "DIR", conflicts_with = "no_sandbox")]
     rootfs: Option<PathBuf>,
+    /// Count an exit of the target with this status as a crash
+    #[arg(long, value_name = "N", env = "AFL_CRASH_EXITCODE", allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(i16).range(-128..=255))]
+    crash_exit_code: Option<i16>,
+    /// Do without the eBPF observer
+    #[arg(long)]
+    no_observer: bool,
     /// Let the target reach the host's files, processes and network
     #[arg(long)]
     no_sandbox: bool,
@@ -83,6 +90,8 @@ impl TargetOptions {
                 resident_limit: self.rss_limit.map(|limit| if limit == 0 { u64::MAX } else { limit }),
                 rootfs: self.rootfs,
                 no_sandbox: self.no_sandbox,
+                // As for `exit`, -1 is 255.
+                crash_exit_code: self.crash_exit_code.map(|status| status as u8),
                 ..Target::default()
             },
             tracer: match self.tracer {
@@ -100,6 +109,7 @@ impl TargetOptions {
             snapshot_at: self.snapshot_at,
             exit_at: self.exit_at,
             cover: self.cover,
+            no_observer: self.no_observer,
             ..Config::default()
         }
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use forksrv::{Config, Executor, Hit, Native, NativeRun, Outcome, Reset, TraceStats, Tracer};
+use forksrv::{Config, Executor, Hit, Native, NativeRun, Observing, Outcome, Reset, TraceStats, Tracer};
 
 /// Runs inputs. The loop's own tests put a function and a simulated clock behind it.
 pub trait Runner {
@@ -40,6 +40,8 @@ pub struct Facts {
     /// The percentage of runs that were restored in place, and the commonest reason against it.
     pub restored: f64,
     pub obstacle: Option<String>,
+    /// With the eBPF observer, how many events it has lost.
+    pub observer_dropped: Option<u64>,
     pub known_edges: usize,
     pub peak_memory: u64,
 }
@@ -66,6 +68,10 @@ impl LiveRunner {
     /// The tracer that really runs, and why.
     pub fn tracer(&self) -> (Tracer, &str) {
         self.executor.tracer()
+    }
+
+    pub fn observing(&self) -> Observing<'_> {
+        self.executor.observing()
     }
 }
 
@@ -111,6 +117,10 @@ impl Runner for LiveRunner {
             reset: self.executor.reset(),
             restored: self.executor.restores().percentage(),
             obstacle: self.executor.restores().main_obstacle(),
+            observer_dropped: match self.observing() {
+                Observing::Yes { dropped } => Some(dropped),
+                _ => None,
+            },
             known_edges: self.executor.slots().edge_count(),
             peak_memory: self.executor.peak_memory(),
         }

@@ -7,10 +7,12 @@ use crate::support::sample::succeed;
 use crate::support::{OTHER_HOME, in_checkout, ptfuzz_path, skip};
 
 const NOBODY: u32 = 65534;
-const REPEATED: [&str; 8] = [
+const REPEATED: [&str; 10] = [
     "awkward::",
     "bad_input::",
+    "crashes::",
     "endings::",
+    "observer::",
     "sandbox::",
     "steadiness::",
     "surroundings::",

@@ -18,6 +18,7 @@ use goblin::elf::{Header, ProgramHeader, SectionHeader, dynamic, header};
 
 use crate::Flaw;
 
+pub use frames::FrameTable;
 pub use headers::checked_headers;
 pub use needs::c_string;
 pub use pointers::Pointers;

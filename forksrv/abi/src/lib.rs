@@ -3,6 +3,7 @@
 
 pub mod buckets;
 pub mod context;
+pub mod crash;
 pub mod identity;
 pub mod layout;
 pub mod mailbox;

@@ -31,6 +31,11 @@ pub fn is_crash(signal: u32) -> bool {
     matches!(signal, SIGABRT | SIGBUS | SIGFPE | SIGILL | SIGSEGV | SIGSYS | SIGTRAP)
 }
 
+/// In the place of a signal: the crash was an exit, as [`crate::crash`] describes.
+pub const NO_SIGNAL: u32 = 0;
+/// Tells [`NO_SIGNAL`] from no crash in [`Mailbox::child_crash`].
+pub const CRASHED: u32 = 0x100;
+
 /// The shared page.
 #[repr(C)]
 pub struct Mailbox {
@@ -40,7 +45,7 @@ pub struct Mailbox {
     pub lock: AtomicU32,
     /// Non-zero once the time limit has passed.
     pub stop: AtomicU32,
-    /// The signal of a crash in a child process, or zero.
+    /// Zero, or [`CRASHED`] and the signal of a crash in a child process.
     pub child_crash: AtomicU32,
     /// Non-zero if each process of the run is to post [`Event::Ending`].
     pub wants_endings: AtomicU32,
@@ -73,6 +78,8 @@ pub struct Settings {
     pub memory_limit: u64,
     /// The credentials that the target believes it starts with.
     pub identity: Identity,
+    /// The exit status with which the main process counts as crashed.
+    pub crash_exit_code: Option<u8>,
     /// Whether descriptor 0 is the input file.
     pub input_is_stdin: bool,
     /// Whether descriptors 1 and 2 are `/dev/null`.
@@ -110,7 +117,7 @@ impl Order {
 pub enum End {
     /// With this exit status.
     Exited(u8),
-    /// By this signal, or from its handler for this fault.
+    /// By this signal, or from its handler for this fault; or [`NO_SIGNAL`].
     Signalled(u8),
     /// At the fuzzer's request.
     Stopped,

@@ -5,6 +5,7 @@ use linux_raw_sys::general::*;
 use linux_raw_sys::prctl::*;
 use ptfuzz_abi::context::Registers;
 use ptfuzz_abi::context::reg::{R8, R9, R10, RAX, RDI, RDX, RSI};
+use ptfuzz_abi::crash::STDERR;
 use ptfuzz_abi::obstacle::CallName;
 
 use crate::machine::fixed::registers;
@@ -57,6 +58,9 @@ impl Call {
 
 impl Agent {
     pub fn system_call(&mut self, call: &Call) -> Reply {
+        if call.number == __NR_write && call.args[0] as u32 == STDERR {
+            self.process.last_words.note_write(&mut User, call.args[1], call.args[2]);
+        }
         if let Some(reply) = self.serve_input(call).or_else(|| self.swallow_output(call)) {
             return reply;
         }

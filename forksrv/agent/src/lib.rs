@@ -26,6 +26,7 @@ mod signals;
 mod start;
 mod tasks;
 
+use ptfuzz_abi::crash::LastWords;
 use ptfuzz_abi::identity::Identity;
 use ptfuzz_abi::mailbox::Settings;
 use ptfuzz_abi::steady::Steady;
@@ -67,6 +68,7 @@ struct Process {
     brk: memory::Break,
     name: [u8; 16],
     last_thread_id: u32,
+    last_words: LastWords,
 }
 
 /// All of the agent's state but for page tracking, which the fault handler reaches by itself.

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 use linux_raw_sys::general::{__NR_prctl, __NR_setpgid, __NR_wait4, __WALL, SIGCHLD, SIGKILL};
 use linux_raw_sys::prctl::PR_SET_CHILD_SUBREAPER;
 use ptfuzz_abi::buckets::Avx2;
-use ptfuzz_abi::mailbox::{End, Event, Order, STOP_RUN, is_crash};
+use ptfuzz_abi::mailbox::{CRASHED, End, Event, Order, STOP_RUN, is_crash};
 use ptfuzz_abi::obstacle::Obstacle;
 
 use crate::machine::fixed::{mailbox, registers};
@@ -173,6 +173,11 @@ fn end_child(end: End) -> ! {
 /// Records that `signal` has ended a child of the run.
 pub fn note_child_death(signal: u32) {
     if is_crash(signal) {
-        let _ = mailbox().child_crash.compare_exchange(0, signal, Relaxed, Relaxed);
+        note_child_crash(signal);
     }
+}
+
+/// Records a crash in a child of the run, unless one came before it.
+pub fn note_child_crash(signal: u32) {
+    let _ = mailbox().child_crash.compare_exchange(0, CRASHED | signal, Relaxed, Relaxed);
 }

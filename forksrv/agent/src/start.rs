@@ -57,6 +57,7 @@ pub extern "C" fn on_start(entry_point: u64, stack: u64, image: u32, code_cache:
         input: files::Input::new(&settings, heritage.stdin_is_input, heritage.role),
         brk: memory::Break::at(syscall!(__NR_brk, 0).unwrap_or(0)),
         last_thread_id: heritage.ids.own,
+        last_words: Default::default(),
     };
     *AGENT.get() = Some(Agent {
         settings,

@@ -9,6 +9,7 @@ mod session;
 mod shared;
 #[cfg(test)]
 mod stepped;
+mod watch;
 
 use std::time::Duration;
 
@@ -23,6 +24,8 @@ pub use self::restores::Restores;
 pub(crate) use self::session::Lost;
 use self::session::{EarlyForks, Report, Session};
 pub(crate) use self::shared::Shared;
+pub use self::watch::Observing;
+use self::watch::Watch;
 use crate::coverage::{Coverage, Ending, TraceStats, Verdict};
 use crate::printable::printable_path;
 use crate::pt::TracedCode;
@@ -46,6 +49,7 @@ pub struct Executor {
     cpu: usize,
     tracer: (Tracer, String),
     session: Session,
+    observer_failure: Option<ebpf::Unavailable>,
     coverage: Coverage,
     restores: Restores,
     /// How many inputs to hand over at a time.
@@ -69,10 +73,14 @@ impl Executor {
         }
         let sandbox = Sandbox::new(&config.target)?;
         let cpu = core_for(config)?;
+        let (watch, observer_failure) = match (!config.no_observer).then(Watch::load).transpose() {
+            Ok(watch) => (watch, None),
+            Err(why) => (None, Some(why)),
+        };
         // A child would inherit the breakpoint.
         let early_forks =
             if config.snapshot_at.is_some() { EarlyForks::Refused } else { EarlyForks::Allowed };
-        let session = start_session(&sandbox, config, tracer, cpu, early_forks)?;
+        let session = start_session(&sandbox, config, tracer, cpu, early_forks, watch)?;
         let coverage = Coverage::new(
             tracer,
             &config.pt,
@@ -92,6 +100,7 @@ impl Executor {
             cpu,
             tracer: (tracer, why),
             session,
+            observer_failure,
             coverage,
             restores: Restores::default(),
             batch_len: MAX_BATCH,
@@ -155,12 +164,14 @@ impl Executor {
 
     fn run_once(&mut self, inputs: &[&[u8]], limit: Duration, attempt: u32) -> Result<Outcome, Error> {
         if self.session.taint.is_some() {
+            let watch = self.session.watch.take();
             self.session = start_session(
                 &self.sandbox,
                 &self.config,
                 self.tracer.0,
                 self.cpu,
                 self.session.early_forks,
+                watch,
             )?;
             self.coverage.attach(self.session.attachment())?;
         }
@@ -239,6 +250,15 @@ impl Executor {
         (self.tracer.0, &self.tracer.1)
     }
 
+    /// Whether the eBPF observer runs.
+    pub fn observing(&self) -> Observing<'_> {
+        match (&self.session.watch, &self.observer_failure) {
+            (Some(watch), _) => Observing::Yes { dropped: watch.dropped() },
+            (None, Some(why)) => Observing::Unavailable(why),
+            (None, None) => Observing::Declined,
+        }
+    }
+
     /// The reset that really runs.
     pub fn reset(&self) -> Reset {
         let usual = self.config.reset.unwrap_or(Reset::Snapshot);
@@ -272,9 +292,10 @@ fn start_session(
     tracer: Tracer,
     cpu: usize,
     early_forks: EarlyForks,
+    watch: Option<Watch>,
 ) -> Result<Session, Error> {
     let translate = matches!(tracer, Tracer::Soft | Tracer::PtEmulated);
-    let mut session = Session::launch(sandbox, config, translate, cpu, early_forks)?;
+    let mut session = Session::launch(sandbox, config, translate, cpu, early_forks, watch)?;
     let path = printable_path(sandbox.program().path());
     let ending = match session.await_snapshot_point(START_LIMIT) {
         Ok(None) => return Ok(session),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 use ptfuzz_abi::layout::{CONTROL_FD, MAIN_IMAGE, NO_IMAGE};
-use ptfuzz_abi::mailbox::{End, Event, Order, STOP_RUN, STOP_SIGNAL, STOP_WORKER, Settings};
+use ptfuzz_abi::mailbox::{CRASHED, End, Event, Order, STOP_RUN, STOP_SIGNAL, STOP_WORKER, Settings};
 use ptfuzz_abi::obstacle::Obstacle;
 use rustix::process::{Signal, pidfd_send_signal};
 
@@ -16,6 +16,7 @@ use super::inject;
 use super::output::OutputPipes;
 use super::places::Breakpoints;
 use super::shared::Shared;
+use super::watch::Watch;
 use crate::coverage::{Attachment, Coverage};
 use crate::{Config, Error, Instance, Launch, Outcome, Output, Sandbox};
 
@@ -90,6 +91,8 @@ pub struct Session {
     pub position: usize,
     /// The time that the target has had for it, as far as the fuzzer has seen.
     spent: Duration,
+    /// The observer, which passes from one session to the next.
+    pub watch: Option<Watch>,
 }
 
 impl Session {
@@ -100,6 +103,7 @@ impl Session {
         translate: bool,
         cpu: usize,
         early_forks: EarlyForks,
+        mut watch: Option<Watch>,
     ) -> Result<Self, Error> {
         let mut shared = Shared::new().map_err(Error::setup("create shared memory"))?;
         inject::store_agent(&shared).map_err(Error::setup("store the agent"))?;
@@ -108,10 +112,14 @@ impl Session {
         let [stdout, stderr] = [0, 1].map(|stream| writers.as_ref().map(|writers| writers[stream].as_fd()));
         let extra_fds = &[(shared.fd(), CONTROL_FD)];
         let instance = sandbox.spawn(&Launch { stdout, stderr, extra_fds, cpu: Some(cpu), steady: true })?;
+        if let Some(watch) = &mut watch {
+            watch.follow(instance.pidfd()).map_err(Error::setup("show the target to the eBPF observer"))?;
+        }
 
         let mut settings = Settings {
             memory_limit: sandbox.memory_limit().unwrap_or(0),
             identity: sandbox.identity(),
+            crash_exit_code: sandbox.crash_exit_code(),
             input_is_stdin: sandbox.input_is_stdin(),
             output_is_null: config.output == Output::Discard,
             input_path: [0; _],
@@ -138,6 +146,7 @@ impl Session {
             writes_input_ahead: false,
             position: 0,
             spent: Duration::ZERO,
+            watch,
         };
         session.start_first_agent(worker).map_err(Error::setup("put the agent into the target"))?;
         Ok(session)
@@ -221,9 +230,11 @@ impl Session {
             self.taint = Some(Obstacle::Files);
         }
 
-        let child_crash = Outcome::from_signal(self.shared.mailbox().child_crash.load(Relaxed) as i32);
+        let reported = self.shared.mailbox().child_crash.load(Relaxed).checked_sub(CRASHED);
+        let observed = self.watch.as_mut().and_then(Watch::take_crash);
+        let elsewhere = reported.map(|signal| signal as i32).or(observed).map(Outcome::from_signal);
         let outcome = match end {
-            _ if matches!(child_crash, Outcome::Crashed(_)) => child_crash,
+            _ if let Some(crash @ Outcome::Crashed(_)) = elsewhere => crash,
             End::Exited(status) => Outcome::Exited(status),
             End::Signalled(signal) => Outcome::from_signal(signal.into()),
             End::Stopped => Outcome::TimedOut,
@@ -262,6 +273,7 @@ impl Session {
         loop {
             let before = self.spent;
             let event = self.next_event(answer, limit, inputs.len())?;
+            self.watch.iter_mut().for_each(Watch::catch_up);
             if let Event::Done { .. } = event {
                 return Ok(event);
             }

@@ -2,6 +2,8 @@
 
 mod fault;
 mod output;
+mod place;
+mod stack;
 mod tracer;
 
 use std::os::fd::AsFd;
@@ -12,8 +14,8 @@ use std::{io, panic, thread};
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
-pub use self::fault::FaultPlace;
 use self::output::Capture;
+pub use self::place::FaultPlace;
 use self::tracer::Ending;
 use crate::sandbox::KillSwitch;
 use crate::{Error, Launch, Outcome, Sandbox, Target};
@@ -33,7 +35,7 @@ pub struct NativeRun {
     pub stdout: Vec<u8>,
     /// Its last 16 MiB.
     pub stderr: Vec<u8>,
-    /// For a crash, the instruction at which the signal arrived, if that lies in a file.
+    /// For a crash, where in the program it happened, if that can be told.
     pub fault: Option<FaultPlace>,
 }
 
@@ -87,7 +89,10 @@ impl Native {
                 Outcome::Killed(libc::SIGKILL) if output.timed_out => Outcome::TimedOut,
                 outcome => outcome,
             };
-            Ok(NativeRun { outcome, stdout: output.stdout, stderr: output.stderr, fault: ending.fault })
+            // A stripped runtime's own frames are hard to tell from the program's, but it knows the line.
+            let panic = matches!(outcome, Outcome::Crashed(0)).then(|| FaultPlace::of_panic(&output.stderr));
+            let fault = panic.flatten().or(ending.fault);
+            Ok(NativeRun { outcome, stdout: output.stdout, stderr: output.stderr, fault })
         })
     }
 
@@ -128,6 +133,6 @@ impl Native {
         }
         // The receiver outlives this thread.
         let _ = started.send(instance.kill_switch());
-        tracer::follow(&instance, self.sandbox.identity(), steady).map_err(Error::Ptrace)
+        tracer::follow(&instance, &self.sandbox, steady).map_err(Error::Ptrace)
     }
 }

@@ -8,27 +8,34 @@ use std::time::Duration;
 use hashbrown::{HashMap, HashSet};
 use linux_raw_sys::general::{
     __NR_clock_nanosleep, __NR_futex, __NR_getrandom, __NR_nanosleep, __NR_read, __NR_rt_sigreturn,
-    FUTEX_CLOCK_REALTIME, FUTEX_PRIVATE_FLAG, FUTEX_WAIT_BITSET,
+    __NR_write, FUTEX_CLOCK_REALTIME, FUTEX_PRIVATE_FLAG, FUTEX_WAIT_BITSET,
 };
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
+use ptfuzz_abi::crash::{LastWords, STDERR};
 use ptfuzz_abi::identity::Identity;
 use ptfuzz_abi::steady::{RANDOM_DEVICES, Steady};
 
-use super::fault::{Fault, FaultPlace, Handler, is_caught};
+use super::fault::{Fault, Handler, is_caught};
+use super::place::FaultPlace;
+use super::stack::AddressSpace;
 use crate::sandbox::seccomp::{Action, Filter};
 use crate::sandbox::tracee::{steady_auxiliary_vector, wait_for};
-use crate::{Instance, Outcome, ProcessMemory};
+use crate::{Instance, Outcome, ProcessMemory, Sandbox};
 
 /// The calls with which a handler ends its own process.
 const ENDING_CALLS: [i64; 4] = [libc::SYS_exit_group, libc::SYS_kill, libc::SYS_tkill, libc::SYS_tgkill];
+/// The same in a 32-bit process.
+const ENDING_CALLS_32: [i64; 4] = [252, 37, 238, 270];
+const CODE_SEGMENT_32: u64 = 0x23;
 
 /// Stops only the calls that the tracer answers or must know of.
 pub(super) fn filter(steady: bool) -> Filter {
     let mut filter = Filter::new(Action::Allow);
     filter.always(&Identity::CALLS, Action::Trace);
     filter.always(&[__NR_rt_sigreturn], Action::Trace);
+    filter.when(__NR_write, 0, STDERR, Action::Trace);
     if steady {
         filter.always(&Steady::CALLS, Action::Trace);
         filter.always(&[__NR_nanosleep, __NR_clock_nanosleep], Action::Trace);
@@ -51,10 +58,16 @@ pub(super) struct Ending {
     pub fault: Option<FaultPlace>,
 }
 
+/// What the threads of a process share.
+#[derive(Clone, Default)]
+struct Process {
+    steady: Option<Steady>,
+    last_words: LastWords,
+}
+
 struct Thread {
     identity: Identity,
-    /// Shared by the threads of a process.
-    steady: Option<Rc<RefCell<Steady>>>,
+    process: Rc<RefCell<Process>>,
     /// The fault that was passed on at the last stop.
     delivering: Option<Fault>,
     /// Whether the next stop is the first instruction of that fault's handler.
@@ -68,10 +81,12 @@ struct Tracer {
     /// New threads that stopped before their parent announced them.
     unannounced: HashSet<Pid>,
     crash: Option<Ending>,
+    /// The first process, and the exit status with which it counts as crashed.
+    crash_exit: Option<(Pid, u8)>,
 }
 
 /// Runs the instance until none of its processes is left. A crash ends them all.
-pub(super) fn follow(instance: &Instance, identity: Identity, steady: bool) -> io::Result<Ending> {
+pub(super) fn follow(instance: &Instance, sandbox: &Sandbox, steady: bool) -> io::Result<Ending> {
     let first = instance.pid();
     let options = Options::PTRACE_O_EXITKILL
         | Options::PTRACE_O_TRACESECCOMP
@@ -83,8 +98,10 @@ pub(super) fn follow(instance: &Instance, identity: Identity, steady: bool) -> i
     // Here and below, a request fails only if the thread was killed, which a later wait reports.
     let _ = ptrace::setoptions(first, options);
     resume(first, libc::PTRACE_CONT, 0);
-    let threads = [(first, Thread::new(identity, steady.then(Rc::default)))].into();
-    let mut tracer = Tracer { threads, unannounced: HashSet::new(), crash: None };
+    let process = Process { steady: steady.then(Steady::default), ..Process::default() };
+    let threads = [(first, Thread::new(sandbox.identity(), Rc::new(process.into())))].into();
+    let crash_exit = sandbox.crash_exit_code().map(|status| (first, status));
+    let mut tracer = Tracer { threads, unannounced: HashSet::new(), crash: None, crash_exit };
     let mut first_outcome = None;
     loop {
         let (pid, status) = match wait_for(Pid::from_raw(-1)) {
@@ -140,14 +157,12 @@ impl Tracer {
             libc::PTRACE_EVENT_SECCOMP => thread.on_call(pid)?,
             libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK => {
                 let child = Pid::from_raw(ptrace::getevent(pid)? as i32);
-                let steady = match &thread.steady {
-                    Some(steady) if event != libc::PTRACE_EVENT_CLONE => {
-                        Some(Rc::new(RefCell::clone(steady)))
-                    }
-                    shared => shared.clone(),
+                let process = match event {
+                    libc::PTRACE_EVENT_CLONE => Rc::clone(&thread.process),
+                    _ => Rc::new(RefCell::clone(&thread.process)),
                 };
                 let identity = thread.identity;
-                self.threads.insert(child, Thread::new(identity, steady));
+                self.threads.insert(child, Thread::new(identity, process));
                 if self.unannounced.remove(&child) {
                     resume(child, libc::PTRACE_CONT, 0);
                 }
@@ -155,18 +170,21 @@ impl Tracer {
             libc::PTRACE_EVENT_EXEC => {
                 // Whichever thread called `execve` now has the leader's id.
                 let caller = Pid::from_raw(ptrace::getevent(pid)? as i32);
-                let Thread { mut identity, steady, .. } = self.threads.remove(&caller).ok_or(Errno::ESRCH)?;
+                let Thread { mut identity, process, .. } =
+                    self.threads.remove(&caller).ok_or(Errno::ESRCH)?;
                 identity.exec();
-                if steady.is_some() {
+                process.borrow_mut().last_words = LastWords::default();
+                if process.borrow().steady.is_some() {
                     let _ = steady_auxiliary_vector(pid);
                 }
-                self.threads.insert(pid, Thread::new(identity, steady));
+                self.threads.insert(pid, Thread::new(identity, process));
             }
-            libc::PTRACE_EVENT_EXIT => {
-                if let Some(fault) = thread.fatal_fault(pid)?
-                    && self.crash.as_ref().is_none_or(|crash| crash.fault.is_none())
-                {
-                    let place = FaultPlace::find(pid, fault.address);
+            libc::PTRACE_EVENT_EXIT if self.crash.as_ref().is_none_or(|crash| crash.fault.is_none()) => {
+                let is_in = |first: Pid| std::path::Path::new(&format!("/proc/{first}/task/{pid}")).exists();
+                let crash_exit_code =
+                    self.crash_exit.filter(|&(first, _)| is_in(first)).map(|(_, status)| status);
+                if let Some(fault) = thread.fatal_fault(pid, crash_exit_code)? {
+                    let place = FaultPlace::on_stack(pid, &fault.registers);
                     self.crash = Some(Ending { outcome: Outcome::Crashed(fault.signal), fault: place });
                 }
             }
@@ -177,8 +195,8 @@ impl Tracer {
 }
 
 impl Thread {
-    fn new(identity: Identity, steady: Option<Rc<RefCell<Steady>>>) -> Self {
-        Self { identity, steady, delivering: None, entering_handler: false, handlers: Vec::new() }
+    fn new(identity: Identity, process: Rc<RefCell<Process>>) -> Self {
+        Self { identity, process, delivering: None, entering_handler: false, handlers: Vec::new() }
     }
 
     fn on_signal(&mut self, pid: Pid, signal: i32) -> nix::Result<(u32, i32)> {
@@ -189,8 +207,8 @@ impl Thread {
             return Ok((libc::PTRACE_CONT, 0));
         }
         if let Outcome::Crashed(_) = Outcome::from_signal(signal) {
-            self.handlers.retain(|handler| handler.is_running(pid, registers.rsp));
-            self.delivering = Some(Fault { signal, address: registers.rip });
+            self.handlers.retain(|handler| handler.frame.is_live(&mut ProcessMemory(pid), registers.rsp));
+            self.delivering = Some(Fault { signal, registers });
             self.entering_handler = is_caught(pid, signal);
         }
         // A step that delivers a signal stops at its handler's first instruction.
@@ -202,13 +220,18 @@ impl Thread {
         let number = registers.orig_rax as u32;
         if number == __NR_rt_sigreturn {
             // The handler's `ret` has taken the return address off the frame.
-            self.handlers.retain(|handler| handler.frame != registers.rsp.wrapping_sub(8));
+            self.handlers.retain(|handler| handler.frame.address != registers.rsp.wrapping_sub(8));
             return Ok(());
         }
         let args = [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9];
         let memory = &mut ProcessMemory(pid);
+        let process = &mut *self.process.borrow_mut();
+        if number == __NR_write {
+            process.last_words.note_write(memory, args[1], args[2]);
+            return Ok(());
+        }
         let answer = self.identity.answer(number, &args, memory).or_else(|| {
-            let steady = &mut *self.steady.as_ref()?.borrow_mut();
+            let steady = process.steady.as_mut()?;
             if number == __NR_futex {
                 return wait_for_deadline(steady, &args, memory);
             }
@@ -223,17 +246,27 @@ impl Thread {
         ptrace::setregs(pid, registers)
     }
 
-    /// As the thread exits: the fault that ends its process, directly or from a handler.
-    fn fatal_fault(&self, pid: Pid) -> nix::Result<Option<Fault>> {
+    /// As the thread exits: the crash that ends its process, be it directly, from a handler or by an exit.
+    fn fatal_fault(&self, pid: Pid, crash_exit_code: Option<u8>) -> nix::Result<Option<Fault>> {
         let registers = ptrace::getregs(pid)?;
         let outcome = outcome_of(ptrace::getevent(pid)? as i32);
         let direct = self.delivering.filter(|fault| outcome == Outcome::Crashed(fault.signal));
+        let ending_calls = if registers.cs == CODE_SEGMENT_32 { ENDING_CALLS_32 } else { ENDING_CALLS };
         // A thread that another one's exit finds in a handler might yet have recovered.
-        if direct.is_none() && !ENDING_CALLS.contains(&(registers.orig_rax as i64)) {
+        if direct.is_none() && !ending_calls.contains(&(registers.orig_rax as i64)) {
             return Ok(None);
         }
-        let handled = self.handlers.iter().find(|handler| handler.is_running(pid, registers.rsp));
-        Ok(handled.map(|handler| handler.fault).or(direct))
+        // A frame can outlive its handler in a part of the stack that later calls have left untouched.
+        let handled = self.handlers.iter().find(|handler| {
+            handler.frame.is_live(&mut ProcessMemory(pid), registers.rsp)
+                && AddressSpace::with(pid, |space| {
+                    space.may_be_called_from(&registers, handler.frame.address)
+                })
+        });
+        let reported = matches!(outcome, Outcome::Exited(status)
+            if crash_exit_code == Some(status) || self.process.borrow().last_words.is_crash(status));
+        let reported = reported.then_some(Fault { signal: 0, registers });
+        Ok(handled.map(|handler| handler.fault).or(direct).or(reported))
     }
 }
 

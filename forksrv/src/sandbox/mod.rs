@@ -163,6 +163,11 @@ impl Sandbox {
         self.target.memory_limit
     }
 
+    /// The exit status with which the target counts as crashed.
+    pub fn crash_exit_code(&self) -> Option<u8> {
+        self.target.crash_exit_code
+    }
+
     /// The credentials that the target believes it starts with: the user's.
     pub fn identity(&self) -> Identity {
         let groups: Vec<_> = getgroups().unwrap_or_default().iter().map(|group| group.as_raw()).collect();

@@ -78,7 +78,14 @@ impl SelfCheck {
         let file = Stored::new().map_err(Error::setup("store the self-check's program in TMPDIR"))?;
         let target =
             Target { program: file.path().into(), no_sandbox: like.target.no_sandbox, ..Target::default() };
-        let config = Config { target, reset: like.reset, cpu: like.cpu, pt: like.pt, ..Config::default() };
+        let config = Config {
+            target,
+            reset: like.reset,
+            cpu: like.cpu,
+            pt: like.pt,
+            no_observer: true,
+            ..Config::default()
+        };
         Ok(Self { config, _file: file })
     }
 

@@ -51,7 +51,7 @@ fn only_a_fault_that_ends_a_process_is_a_crash() {
     let program = compile(build.path(), "faults", FAULTS, &["-s"]);
     for sandbox in every_kind(&target(&program, &[])) {
         let place = run(&sandbox, b"f").fault.unwrap();
-        assert_eq!(place.module, program.canonicalize().unwrap());
+        assert!(place.0.starts_with("faults+0x"), "{place}");
         for input in ["f", "t", "c", "xf", "q", "g"] {
             let run = run(&sandbox, input.as_bytes());
             assert_eq!(

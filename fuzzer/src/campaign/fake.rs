@@ -101,7 +101,7 @@ impl Runner for Fake {
         let outcome = self.call(input, limit, &mut world);
         self.clock += NATIVE_START;
         self.native_time += self.clock - started;
-        let fault = Some(FaultPlace { module: "fake".into(), offset: world.fault_offset });
+        let fault = Some(FaultPlace(format!("fake+{:#x}", world.fault_offset)));
         Ok(NativeRun { outcome, stdout: Vec::new(), stderr: b"last words\x1b[2J\n".to_vec(), fault })
     }
 
@@ -118,6 +118,7 @@ impl Runner for Fake {
         Facts {
             tracer,
             reset: Reset::Snapshot,
+            observer_dropped: None,
             known_edges: 1000,
             peak_memory: 0,
             restored: 100.0,
@@ -165,7 +166,7 @@ impl Bench {
         };
         adjust(&mut settings);
         let mut folder = OutputFolder::open(&self.root.path().join("out"), vec!["fake".into()])?;
-        folder.begin(None)?;
+        folder.begin(Default::default())?;
         Campaign::new(settings, &mut self.fake, &mut folder).run()
     }
 

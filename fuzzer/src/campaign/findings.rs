@@ -1,10 +1,11 @@
 //! Decides which crashes and timeouts are worth a native run, and saves what that run confirms.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use forksrv::{FaultPlace, Hit, NativeRun, Outcome};
+use forksrv::{FaultPlace, Hit, NativeRun, Outcome, printable_tail};
 use tracing::{info, warn};
 
 use super::report::unix_time;
@@ -19,6 +20,10 @@ use crate::text;
 const NATIVE_MARGIN: Duration = Duration::from_secs(1);
 /// Files on a shelf after which further ones are no longer logged one by one.
 const ANNOUNCED: usize = 10;
+/// How many inputs are kept of the crashes with one signal at one place.
+const KEPT_PER_GROUP: usize = 3;
+/// How often a crash is replayed natively to tell whether it is flaky.
+const REPLAYS: usize = 3;
 
 /// The failures seen so far. Those that a native run did not bear out are kept apart from the confirmed ones,
 /// so that they cannot mask a real one on the same path.
@@ -26,8 +31,8 @@ const ANNOUNCED: usize = 10;
 pub(super) struct Findings {
     crashes: Crashes,
     unconfirmed: Crashes,
-    /// What tells crashes apart when there is no coverage.
-    faults: HashSet<(i32, Option<FaultPlace>)>,
+    /// How many inputs have been saved for each signal and place.
+    groups: HashMap<(i32, Option<FaultPlace>), usize>,
     timeouts: PathSet,
     hangs: PathSet,
     merely_slow: PathSet,
@@ -54,7 +59,19 @@ impl Crashes {
     }
 }
 
+fn signal_of(run: &NativeRun) -> Option<i32> {
+    match run.outcome {
+        Outcome::Crashed(signal) => Some(signal),
+        _ => None,
+    }
+}
+
 impl Findings {
+    /// The number of saved inputs that crash as `run` did; `None` if it did not.
+    fn group_of(&mut self, run: &NativeRun) -> Option<&mut usize> {
+        Some(self.groups.entry((signal_of(run)?, run.fault.clone())).or_default())
+    }
+
     /// True once for each new edge among the runs that timed out.
     pub fn is_new_timeout(&mut self, hits: &[Hit]) -> bool {
         let is_new = self.timeouts.has_new_edge(hits);
@@ -89,22 +106,70 @@ impl<R: Runner> Campaign<'_, R> {
         keep_any: bool,
     ) -> Result<NativeRun> {
         let started = self.runner.clock();
-        let native = self.runner.confirm(input, self.native_limit());
+        let confirmed = self.runner.confirm(input, self.native_limit());
         self.ledger.crash_checks += self.book(started, ledger::ESTIMATED_CRASH_CHECK);
 
-        let hits = self.runner.hits();
-        if let Ok(NativeRun { outcome: Outcome::Crashed(native_signal), fault, .. }) = &native {
-            let is_new_fault = self.findings.faults.insert((*native_signal, fault.clone()));
-            self.findings.crashes.add(signal, hits);
-            if keep_any || is_new_fault || !hits.is_empty() {
-                self.save_finding(Shelf::Crashes, input, Some(*native_signal), origin)?;
+        let is_news = keep_any || self.findings.unconfirmed.is_distinct(signal, self.runner.hits());
+        let mut native = match confirmed {
+            Ok(native) => native,
+            Err(error) => {
+                self.save_finding(Shelf::Unconfirmed, input, Some(signal), origin)?;
+                return Err(error);
             }
-        } else if keep_any || self.findings.unconfirmed.is_distinct(signal, hits) {
-            // This also keeps the input when the native run could not be made at all.
-            self.findings.unconfirmed.add(signal, hits);
-            self.save_finding(Shelf::Unconfirmed, input, Some(signal), origin)?;
+        };
+        if is_news && signal_of(&native).is_none() {
+            native = self.replay(input).pop().unwrap_or(native);
         }
-        native
+        let hits = self.runner.hits();
+        if let Some(&mut saved) = self.findings.group_of(&native) {
+            self.findings.crashes.add(signal, hits);
+            // Without coverage the inputs of a group are alike, and without a place only paths tell bugs apart.
+            let has_room = !hits.is_empty() && (saved < KEPT_PER_GROUP || native.fault.is_none());
+            if keep_any || saved == 0 || has_room {
+                self.save_crash(input, signal, &native, origin)?;
+            }
+        } else if is_news {
+            self.findings.unconfirmed.add(signal, hits);
+            self.save_crash(input, signal, &native, origin)?;
+        }
+        Ok(native)
+    }
+
+    /// The runs that crash, of a few under the machine's own conditions.
+    fn replay(&mut self, input: &[u8]) -> Vec<NativeRun> {
+        let (started, limit) = (self.runner.clock(), self.native_limit());
+        let runs = (0..REPLAYS).filter_map(|_| self.runner.run_natively(input, limit).ok());
+        let crashed = runs.filter(|run| signal_of(run).is_some()).collect();
+        self.ledger.crash_checks += self.book(started, REPLAYS as Cost * ledger::ESTIMATED_CRASH_CHECK);
+        crashed
+    }
+
+    /// Saves an input that has crashed with `signal`, on the shelf that `native` decides, and then its report.
+    fn save_crash(&mut self, input: &[u8], signal: i32, native: &NativeRun, origin: Origin) -> Result<()> {
+        let (shelf, signal) =
+            signal_of(native).map_or((Shelf::Unconfirmed, signal), |it| (Shelf::Crashes, it));
+        let Some((id, path)) = self.save_finding(shelf, input, Some(signal), origin)? else { return Ok(()) };
+        let label = match self.findings.group_of(native) {
+            None => "tracer-only",
+            Some(saved) => {
+                *saved += 1;
+                if self.replay(input).len() == REPLAYS { "confirmed" } else { "flaky" }
+            }
+        };
+        let (signal, replay) = (text::signal(signal), self.folder.replay_command(&path));
+        let place = native.fault.as_ref().map_or("an unknown place".into(), FaultPlace::to_string);
+        if self.folder.count(shelf) <= ANNOUNCED {
+            match shelf {
+                Shelf::Crashes => info!("crash ({signal} at {place}, {label}); replay: {replay}"),
+                _ => warn!("{signal} under the fuzzer, but not in a new process: {}", text::path(&path)),
+            }
+        }
+        let (input, stderr) =
+            (text::path(path.file_name().unwrap_or_default()), printable_tail(&native.stderr));
+        let page = format!(
+            "input: {input}\nlabel: {label}\ncause: {signal}\nplace: {place}\nreplay: {replay}\nstderr:\n{stderr}\n"
+        );
+        self.folder.save_report(shelf, id, &page)
     }
 
     /// Deals with the last run, which timed out. Where it was cut off is chance, so only new edges count.
@@ -129,17 +194,22 @@ impl<R: Runner> Campaign<'_, R> {
         let native = self.runner.run_natively(input, self.native_limit())?;
         self.ledger.hang_checks += self.book(started, ledger::ESTIMATED_HANG_CHECK);
 
-        let (shelf, signal) = match native.outcome {
-            Outcome::TimedOut => (Shelf::Hangs, None),
+        match native.outcome {
+            Outcome::TimedOut => {
+                if let Some((_, path)) = self.save_finding(Shelf::Hangs, input, None, origin)?
+                    && self.folder.count(Shelf::Hangs) <= ANNOUNCED
+                {
+                    info!("hang: {}", text::path(path));
+                }
+            }
             // Runaway recursion, for one, can outlast the limit before it crashes.
-            Outcome::Crashed(signal) => (Shelf::Crashes, Some(signal)),
+            Outcome::Crashed(signal) => self.save_crash(input, signal, &native, origin)?,
             Outcome::Exited(_) | Outcome::Killed(_) => {
                 self.findings.merely_slow.add(self.runner.hits());
                 return Ok(native);
             }
-        };
+        }
         self.findings.hangs.add(self.runner.hits());
-        self.save_finding(shelf, input, signal, origin)?;
         Ok(native)
     }
 
@@ -149,10 +219,8 @@ impl<R: Runner> Campaign<'_, R> {
             (Shelf::Crashes, Outcome::Crashed(signal)) => {
                 self.findings.has_crash = true;
                 self.findings.crashes.add(signal, self.runner.hits());
-                if self.runner.hits().is_empty() {
-                    let native = self.runner.confirm(input, self.native_limit())?;
-                    self.findings.faults.insert((signal, native.fault));
-                }
+                let native = self.runner.confirm(input, self.native_limit())?;
+                self.findings.group_of(&native).into_iter().for_each(|saved| *saved += 1);
             }
             (Shelf::Unconfirmed, Outcome::Crashed(signal)) => {
                 self.findings.unconfirmed.add(signal, self.runner.hits());
@@ -181,25 +249,18 @@ impl<R: Runner> Campaign<'_, R> {
         input: &[u8],
         signal: Option<i32>,
         origin: Origin,
-    ) -> Result<()> {
+    ) -> Result<Option<(u32, PathBuf)>> {
         if self.folder.is_full(shelf) {
-            return Ok(());
+            return Ok(None);
         }
         let label = Label { signal, ..self.label(origin) };
-        let path = text::path(self.folder.save(shelf, &label, input)?.1);
+        let saved = self.folder.save(shelf, &label, input)?;
         if shelf == Shelf::Crashes {
             self.findings.has_crash = true;
             (self.history.last_crash, self.history.runs_at_last_crash) = (unix_time(), self.history.runs);
         } else if shelf == Shelf::Hangs {
             self.history.last_hang = unix_time();
         }
-        if self.folder.count(shelf) <= ANNOUNCED {
-            match signal.map(text::signal) {
-                Some(signal) if shelf == Shelf::Crashes => info!("crash ({signal}): {path}"),
-                Some(signal) => warn!("{signal} under the fuzzer, but not in a new process: {path}"),
-                None => info!("hang: {path}"),
-            }
-        }
-        Ok(())
+        Ok(Some(saved))
     }
 }

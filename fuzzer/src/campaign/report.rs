@@ -142,6 +142,7 @@ impl<R: Runner> Campaign<'_, R> {
             known_edges: facts.known_edges,
             cached: totals.cached,
             cached_bytes: totals.cached_bytes,
+            observer_dropped: facts.observer_dropped,
             tracer: tracer_name(facts.tracer),
             reset: reset_name(facts.reset),
             restored: facts.restored,

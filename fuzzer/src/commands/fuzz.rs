@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
-use forksrv::{Config, MAX_INPUT_LEN, Program};
+use forksrv::{Config, MAX_INPUT_LEN, Observing, Program};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use tracing::{info, warn};
 
@@ -20,6 +20,8 @@ use crate::options::{TargetOptions, tracer_name};
 use crate::output::{OutputFolder, Shelf, Stats};
 use crate::runner::LiveRunner;
 use crate::{cpu, inputs, logging, text};
+
+const UNOBSERVED: &str = "a crash that a 32-bit helper catches, or has in a child of its own, goes unseen";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -151,6 +153,11 @@ fn fuzz(
     let mut runner = LiveRunner::start(&config)?;
     let (tracer, reason) = runner.tracer();
     info!("tracer: {} ({reason})", tracer_name(tracer));
+    match runner.observing() {
+        Observing::Yes { .. } => info!("observer: ebpf"),
+        Observing::Declined => info!("observer: none (as asked); {UNOBSERVED}"),
+        Observing::Unavailable(why) => info!("observer: none ({why}; see ptfuzz doctor); {UNOBSERVED}"),
+    }
     if shares_core {
         warn!("no core is free, so this campaign shares one and will be slower");
     }
@@ -158,7 +165,7 @@ fn fuzz(
     if folder.note_program(&std::fs::read(program.root().on_host(program.path()))?)? {
         info!("the target has changed since the last session, so its coverage is measured afresh");
     }
-    folder.begin(config.target.extension)?;
+    folder.begin(config.target)?;
     Campaign::new(settings, &mut runner, folder).run()
 }
 
@@ -187,6 +194,9 @@ fn summarise(stats: &Stats, folder: &OutputFolder) {
         };
     }
     logging::erase_progress();
+    if let Some(dropped @ 1..) = stats.observer_dropped {
+        warn!("the eBPF observer lost {dropped} events, so a crash in a helper process may have gone unseen");
+    }
     // The campaign has succeeded even if nobody is reading.
     let _ = io::stdout().write_all(summary.as_bytes());
 }

@@ -2,6 +2,7 @@
 
 mod claim;
 mod names;
+mod replay;
 mod stats;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use forksrv::Target;
 pub use names::{Label, Origin, id_of, parent_of};
 pub use stats::{History, Stats};
 
@@ -22,9 +24,8 @@ const INSTANCE: &str = "default";
 const TEMPORARY: &str = ".writing";
 const PROGRAM_HASH: &str = "program_hash";
 const CRASHES_README: &str = "\
-Each id:* file here crashed the untouched program in a new process; sig: gives the signal.
-To see a crash again, run the command in ../cmdline with the file in place of @@, or on stdin if there is no @@.
-../fuzzer_setup has the fuzzer's own command line, with any -m, -f or --env that the crash may depend on.
+Each id:* file here crashed the untouched program in a new process. sig: gives the signal, or is 00 for a panic,
+a sanitizer's report or --crash-exit-code. ../reports has a page for each, with the command that replays it.
 ";
 
 /// A folder of numbered inputs.
@@ -70,7 +71,7 @@ pub struct OutputFolder {
     created_root: bool,
     /// The target and its arguments.
     command: Vec<OsString>,
-    extension: Option<OsString>,
+    target: Target,
     numbering: [Numbering; Shelf::ALL.len()],
     _lock: File,
 }
@@ -80,8 +81,14 @@ impl OutputFolder {
     pub fn open(root: &Path, command: Vec<OsString>) -> Result<Self> {
         let (instance, created_root) = (root.join(INSTANCE), !root.exists());
         let _lock = claim::claim(root, &instance)?;
-        let mut folder =
-            Self { instance, created_root, command, extension: None, numbering: Default::default(), _lock };
+        let mut folder = Self {
+            instance,
+            created_root,
+            command,
+            target: Target::default(),
+            numbering: Default::default(),
+            _lock,
+        };
         for shelf in Shelf::ALL {
             let path = folder.path(shelf);
             fs::create_dir_all(&path).map_err(|error| write_error(&path, error))?;
@@ -110,12 +117,11 @@ impl OutputFolder {
         Ok(())
     }
 
-    /// Records how the campaign was started. Saved inputs get `extension`.
-    pub fn begin(&mut self, extension: Option<OsString>) -> Result<()> {
-        self.extension = extension;
+    /// Records how the campaign was started. Saved inputs get the target's extension.
+    pub fn begin(&mut self, target: Target) -> Result<()> {
+        self.target = target;
         self.write("cmdline", &self.cmdline())?;
-        let quoted: Vec<String> =
-            std::env::args_os().map(|arg| format!("'{}'", text::path(arg).replace('\'', r"'\''"))).collect();
+        let quoted: Vec<String> = std::env::args_os().map(replay::quote).collect();
         let setup = format!("# environment variables:\n# command line:\n{}\n", quoted.join(" "));
         self.write("fuzzer_setup", setup.as_bytes())?;
 
@@ -181,7 +187,7 @@ impl OutputFolder {
     /// Saves an input under the shelf's next id, and returns that id and the path.
     pub fn save(&mut self, shelf: Shelf, label: &Label, input: &[u8]) -> Result<(u32, PathBuf)> {
         let id = self.numbering[shelf as usize].next_id;
-        let path = self.path(shelf).join(label.file_name(id, self.extension.as_deref()));
+        let path = self.path(shelf).join(label.file_name(id, self.target.extension.as_deref()));
         // A queue entry can be found again, so only findings are worth a wait for the disk.
         let is_finding = shelf != Shelf::Queue;
         if let Err(error) = write_atomically(&self.instance, &path, input, is_finding) {
@@ -197,6 +203,18 @@ impl OutputFolder {
             self.write("crashes/README.txt", CRASHES_README.as_bytes())?;
         }
         Ok((id, path))
+    }
+
+    /// The shell command that runs the untouched program on a saved input.
+    pub fn replay_command(&self, saved: &Path) -> String {
+        replay::command(&self.target, &std::path::absolute(saved).unwrap_or_else(|_| saved.into()))
+    }
+
+    /// Keeps a page about a finding, apart from the shelves, where other tools would take it for an input.
+    pub fn save_report(&self, shelf: Shelf, id: u32, page: &str) -> Result<()> {
+        let folder = self.instance.join("reports");
+        fs::create_dir_all(&folder).map_err(|error| write_error(&folder, error))?;
+        self.write(&format!("reports/{}-{id:06}.txt", shelf.name()), page.as_bytes())
     }
 
     /// Replaces a saved input with its trimmed form.

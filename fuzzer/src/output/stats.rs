@@ -80,6 +80,8 @@ pub struct Stats {
     pub cached: usize,
     pub cached_bytes: usize,
     pub tracer: &'static str,
+    /// `None` without the observer.
+    pub observer_dropped: Option<u64>,
     pub reset: &'static str,
     /// The percentage of this session's runs that were restored in place, and the commonest reason against it.
     pub restored: f64,
@@ -158,7 +160,8 @@ impl Stats {
             ("reset", &self.reset),
             ("restored_in_place", &format!("{:.2}%", self.restored)),
             ("restore_obstacle", &self.obstacle.as_deref().unwrap_or("none")),
-            ("observer", &"none"),
+            ("observer", &self.observer_dropped.map_or("none", |_| "ebpf")),
+            ("observer_dropped", &self.observer_dropped.unwrap_or(0)),
             ("traces_repeated", &self.traces.repeated),
             ("traces_lost", &self.traces.lost),
             ("saved_unconfirmed", &self.unconfirmed),

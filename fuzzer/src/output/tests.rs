@@ -11,7 +11,7 @@ const LABEL: Label = Label {
 fn open(root: &Path, command: &str) -> Result<OutputFolder> {
     let mut folder = OutputFolder::open(root, command.split(' ').map(OsString::from).collect())?;
     folder.check_same_target()?;
-    folder.begin(None)?;
+    folder.begin(Default::default())?;
     Ok(folder)
 }
 

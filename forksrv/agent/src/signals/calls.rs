@@ -59,10 +59,10 @@ impl Agent {
                 (SIG_SETMASK, Some(set)) => set,
                 _ => return error(EINVAL),
             };
-        // This is how `siglongjmp` leaves a handler. `abort` unblocks too, but does not set.
+        // glibc's `siglongjmp` sets the mask just before it jumps, from a buffer where a flag precedes it.
         thread
             .crash_in_hand
-            .take_if(|(signal, _)| how == SIG_SETMASK && before & !thread.mask & bit(*signal) != 0);
+            .take_if(|_| how == SIG_SETMASK && user::read::<u32>(new.wrapping_sub(8)) == Ok(1));
         user::write_optional(old, &before)?;
         Ok(0)
     }

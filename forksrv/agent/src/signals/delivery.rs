@@ -3,6 +3,7 @@
 use linux_raw_sys::errno::EINTR;
 use linux_raw_sys::general::*;
 use ptfuzz_abi::context::reg::{RAX, RDI, RDX, RSI, RSP};
+use ptfuzz_abi::crash::SignalFrame;
 use ptfuzz_abi::mailbox::{End, is_crash};
 use ptfuzz_abi::memory::Fault;
 
@@ -12,7 +13,8 @@ use crate::calls::Call;
 use crate::machine::cpu::{DIRECTION_FLAG, Fpu, SignalContext, TRAP_FLAG};
 use crate::machine::fixed::registers;
 use crate::machine::kernel::{Reply, Stop};
-use crate::machine::user;
+use crate::machine::user::{self, User};
+use crate::server::note_child_crash;
 
 const RED_ZONE: u64 = 128;
 const CONTEXT_LEN: u64 = size_of::<SignalContext>() as u64;
@@ -137,16 +139,27 @@ impl Agent {
     pub(super) fn deliver(&mut self, info: Info, trap: [u64; 4]) {
         let action = self.process.signals.action(info.signal);
         if action.handler == SIG_DFL {
-            self.end_process(End::Signalled(info.signal as u8));
+            self.die_of(info.signal);
         } else if self.enter_handler(&info, &action, trap).is_err() {
-            self.end_process(End::Signalled(SIGSEGV as u8));
+            self.die_of(SIGSEGV);
         } else if action.has(SA_RESETHAND) {
             self.process.signals.actions[info.signal as usize - 1].handler = SIG_DFL;
         }
     }
 
+    /// Ends the process by `signal`. In the handler of a crash, that crash is the cause.
+    pub(super) fn die_of(&mut self, signal: u32) {
+        let cause = self.threads.current().signals.crash_in_hand();
+        if self.role.is_forked() {
+            // Its parent must see the signal that really ends it.
+            cause.inspect(|&cause| note_child_crash(cause));
+        }
+        self.end_process(End::Signalled(cause.filter(|_| !self.role.is_forked()).unwrap_or(signal) as u8));
+    }
+
     fn enter_handler(&mut self, info: &Info, action: &Action, trap: [u64; 4]) -> Result<(), Fault> {
         let thread = &mut self.threads.current().signals;
+        let is_nested = thread.crash_in_hand().is_some();
         let registers = registers();
         let stack @ [start, flags, size] = thread.describe_stack(registers.general[RSP]);
         let switches = action.has(SA_ONSTACK) && flags == 0;
@@ -174,8 +187,8 @@ impl Agent {
         Fpu::reset();
         thread.mask |=
             (action.mask | if action.has(SA_NODEFER) { 0 } else { bit(info.signal) }) & !UNCATCHABLE;
-        if is_crash(info.signal) {
-            thread.crash_in_hand = Some((info.signal, [floor, frame_at]));
+        if is_crash(info.signal) && !is_nested {
+            thread.crash_in_hand = SignalFrame::at(&mut User, frame_at).map(|frame| (info.signal, frame));
         }
         registers.rip = action.handler;
         registers.rflags &= !(DIRECTION_FLAG | TRAP_FLAG);
@@ -208,7 +221,7 @@ impl Agent {
         let thread = self.threads.current();
         thread.call = None;
         thread.signals.mask = context.mask & !UNCATCHABLE;
-        thread.signals.crash_in_hand.take_if(|(_, [_, frame_at])| *frame_at + 8 == context_at);
+        thread.signals.crash_in_hand.take_if(|(_, frame)| frame.address + 8 == context_at);
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use linux_raw_sys::errno::ENOSYS;
 use linux_raw_sys::general::*;
 use ptfuzz_abi::context::reg::{RAX, RCX};
 use ptfuzz_abi::layout::{BASE, PROBE_LOG, STACK};
-use ptfuzz_abi::mailbox::{End, STOP_SIGNAL, STOP_WORKER, is_crash};
+use ptfuzz_abi::mailbox::{STOP_SIGNAL, STOP_WORKER, is_crash};
 
 use super::{Info, LAST_SIGNAL, SIG_DFL, bit};
 use crate::machine::cpu::{FRAME_ORDER, SignalContext, TRAP_FLAG};
@@ -15,7 +15,7 @@ use crate::machine::entry::{self, Leave};
 use crate::machine::fixed::{Global, context, mailbox, registers};
 use crate::machine::{kernel, user};
 use crate::start::agent;
-use crate::{Agent, fail, fuzzer, memory};
+use crate::{Agent, fail, fuzzer, memory, server};
 
 const SYS_USER_DISPATCH: i32 = 2;
 const AUDIT_ARCH_X86_64: u64 = 0xc000_003e;
@@ -144,6 +144,10 @@ fn carry_on(frame: &SignalContext, in_agent: bool) -> Leave {
 }
 
 fn note_incoming(signal: u32, info: &Info) {
+    if signal == SIGCHLD && matches!(info.code as u32, CLD_KILLED | CLD_DUMPED) {
+        // Nobody can wait for the children of a process that ignores this signal.
+        server::note_child_death(info.details[1] as u32);
+    }
     if signal != STOP_SIGNAL as u32 {
         INCOMING_INFOS.get()[signal as usize - 1] = *info;
         INCOMING.fetch_or(bit(signal), Relaxed);
@@ -191,7 +195,7 @@ impl Agent {
         }
         let blocked = self.threads.current().signals.mask & bit(info.signal) != 0;
         if !located || blocked || self.process.signals.has_no_effect(info.signal) {
-            self.end_process(End::Signalled(info.signal as u8));
+            self.die_of(info.signal);
         } else {
             self.deliver(info, frame.trap);
         }

@@ -16,7 +16,12 @@ pub use handler::{
 use linux_raw_sys::general::{
     SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH,
 };
+use ptfuzz_abi::context::reg::RSP;
+use ptfuzz_abi::crash::SignalFrame;
 pub use timers::Timers;
+
+use crate::machine::fixed::registers;
+use crate::machine::user::User;
 
 const SIG_DFL: u64 = 0;
 const SIG_IGN: u64 = 1;
@@ -112,8 +117,8 @@ pub struct ThreadSignals {
     mask_before_call: Option<u64>,
     /// The alternate stack's start and size.
     stack: Option<(u64, u64)>,
-    /// A crash signal whose handler has not finished, and the stack range that the handler runs in.
-    crash_in_hand: Option<(u32, [u64; 2])>,
+    /// A crash signal whose handler has not finished, and that handler's frame.
+    crash_in_hand: Option<(u32, SignalFrame)>,
 }
 
 impl ThreadSignals {
@@ -124,12 +129,13 @@ impl ThreadSignals {
     /// Called when a system call returns without running a handler.
     pub fn finish_call(&mut self) {
         self.mask = self.mask_before_call.take().unwrap_or(self.mask);
+        // The sooner a jump out of a handler is noticed, the less its stale frame can mislead.
+        self.crash_in_hand();
     }
 
-    /// The crash that the thread is handling, if its stack pointer is still within that handler.
-    pub fn crash_in_hand(&self, stack_pointer: u64) -> Option<u32> {
-        self.crash_in_hand
-            .filter(|&(_, [low, high])| (low..=high).contains(&stack_pointer))
-            .map(|(signal, _)| signal)
+    /// The crash that the running thread is handling. It is forgotten once the thread is seen outside.
+    pub fn crash_in_hand(&mut self) -> Option<u32> {
+        self.crash_in_hand.take_if(|(_, frame)| !frame.is_live(&mut User, registers().general[RSP]));
+        self.crash_in_hand.map(|(signal, _)| signal)
     }
 }

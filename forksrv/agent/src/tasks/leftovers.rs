@@ -10,6 +10,7 @@ use ptfuzz_abi::mailbox::End;
 
 use crate::machine::fixed::mailbox;
 use crate::machine::kernel::Stop;
+use crate::server::note_child_death;
 use crate::{Agent, Role};
 
 /// How often a leftover may find itself waiting. A wait with an end in sight counts for less, so that a sleep
@@ -27,8 +28,13 @@ pub fn end_leftovers(worker: i32) {
             let _ = syscall!(__NR_kill, -worker, SIGKILL);
             kill_children();
         }
-        if let Err(Stop::Errno(_)) = syscall!(__NR_wait4, -1, 0, __WALL) {
+        let mut status = 0_i32;
+        if let Err(Stop::Errno(_)) = syscall!(__NR_wait4, -1, &mut status, __WALL) {
             break;
+        }
+        // It may have had no agent to report it.
+        if let End::Signalled(signal) = End::from_wait_status(status) {
+            note_child_death(signal.into());
         }
     }
 }

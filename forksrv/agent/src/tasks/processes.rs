@@ -3,7 +3,7 @@
 use linux_raw_sys::general::*;
 use linux_raw_sys::prctl::PR_SET_CHILD_SUBREAPER;
 use ptfuzz_abi::context::reg::RSP;
-use ptfuzz_abi::mailbox::{End, Event};
+use ptfuzz_abi::mailbox::{End, Event, NO_SIGNAL};
 
 use super::clone_process;
 use crate::calls::Call;
@@ -11,7 +11,7 @@ use crate::machine::fixed::registers;
 use crate::machine::kernel::{Argument, Reply, Stop};
 use crate::machine::user;
 use crate::memory::prepare_write;
-use crate::server::note_child_death;
+use crate::server::{note_child_crash, note_child_death};
 use crate::start::intercept_system_calls;
 use crate::{Agent, Process, Role, cycles, fuzzer, memory, signals};
 
@@ -121,12 +121,17 @@ impl Agent {
         Ok(result)
     }
 
-    /// Ends the process. Exiting from the handler of a crash is that crash.
+    /// Ends the process. Exiting from the handler of a crash is that crash, and some other exits are one too.
     pub fn exit(&mut self, status: u8) -> Reply {
-        match self.threads.current().signals.crash_in_hand(registers().general[RSP]) {
+        let is_crash = match self.role {
+            Role::Starting => false,
+            Role::Worker if self.settings.crash_exit_code == Some(status) => true,
+            _ => self.process.last_words.is_crash(status),
+        };
+        match self.threads.current().signals.crash_in_hand().or(is_crash.then_some(NO_SIGNAL)) {
             Some(signal) if !self.role.is_forked() => self.end_process(End::Signalled(signal as u8)),
             crash => {
-                crash.inspect(|&signal| note_child_death(signal));
+                crash.inspect(|&signal| note_child_crash(signal));
                 self.end_process(End::Exited(status));
             }
         }

@@ -1,0 +1,148 @@
+//! Names the place of a crash: the innermost code that is the program's own, not the machinery of dying.
+
+use std::fmt;
+
+use collafl_tables::is_runtime_library;
+use goblin::elf::Elf;
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use libc::user_regs_struct;
+use nix::unistd::Pid;
+
+use super::stack::{AddressSpace, Frame};
+use crate::printable::{printable, printable_path};
+
+/// `abort` is among so many innermost frames, after the functions that send its signal.
+const DYING_DEPTH: usize = 3;
+/// A place names at most so many frames, and so much of a line.
+const MAX_NAMED: usize = 12;
+const MAX_SOURCE_LEN: usize = 200;
+/// The entries to a sanitizer's runtime. A program that has it built in exports them, stripped or not.
+const SANITIZER_ENTRIES: [&str; 6] = ["asan_", "lsan_", "msan_", "tsan_", "ubsan_", "interceptor_"];
+
+/// Where a program crashed, in words that survive ASLR and are safe to print: `MODULE+0xOFFSET`, or for a
+/// panic `FILE:LINE`. Where one of those is not enough to tell bugs apart, there are several.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FaultPlace(pub String);
+
+impl fmt::Display for FaultPlace {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl FaultPlace {
+    /// For a stopped thread that had these registers when it crashed.
+    pub(super) fn on_stack(pid: Pid, registers: &user_regs_struct) -> Option<Self> {
+        // A thread that faults is in no system call.
+        let is_deliberate = registers.orig_rax as i64 >= 0;
+        AddressSpace::with(pid, |space| {
+            let (frames, _) = space.walk(registers);
+            let names = culprits(&frames, is_deliberate).iter().take(MAX_NAMED).map(|frame| {
+                format!(
+                    "{}+{:#x}",
+                    printable_path(frame.module.path.file_name().unwrap_or_default()),
+                    frame.offset
+                )
+            });
+            Self::joined(names.collect(), " < ")
+        })
+    }
+
+    /// From what Rust or Go has written about a panic.
+    pub(super) fn of_panic(stderr: &[u8]) -> Option<Self> {
+        let text = String::from_utf8_lossy(stderr);
+        // A panic that ends a thread often leads to another where it is joined.
+        let mut rust = text.lines().filter(|line| line.starts_with("thread '")).filter_map(|line| {
+            Some(line.split_once(" panicked at ")?.1.rsplit(' ').next()?.trim_end_matches(':'))
+        });
+        let sources = [rust.next().or_else(|| go_source(&text)), rust.next_back()].into_iter().flatten();
+        let tail =
+            |source: &str| printable(&source.as_bytes()[source.len().saturating_sub(MAX_SOURCE_LEN)..]);
+        Self::joined(sources.map(tail).collect(), ", then ")
+    }
+
+    fn joined(names: Vec<String>, separator: &str) -> Option<Self> {
+        (!names.is_empty()).then(|| Self(names.join(separator)))
+    }
+}
+
+/// A traceback gives each call as a line with the function and an indented one with its source.
+fn go_source(text: &str) -> Option<&str> {
+    let lines = text.split_once("\ngoroutine ")?.1.lines();
+    lines.clone().zip(lines.skip(1)).find_map(|(function, source)| {
+        let is_runtime = ["panic(", "runtime.", "internal/"].iter().any(|name| function.starts_with(name));
+        source.strip_prefix('\t').filter(|_| !is_runtime)?.split(" +0x").next()
+    })
+}
+
+fn is_runtime(frame: &Frame) -> bool {
+    is_runtime_library(frame.module.path)
+}
+
+/// The frame to blame, or where none stands out, those that might be.
+fn culprits<'f, 's, 'a>(frames: &'f [Frame<'s, 'a>], is_deliberate: bool) -> &'f [Frame<'s, 'a>] {
+    let mut first = 0;
+    if is_deliberate {
+        first = (0..frames.len().min(DYING_DEPTH)).find(|&at| never_returns(&frames[at])).unwrap_or(0);
+        let in_sanitizer = sanitizer_frames(frames);
+        if let Some(entry) = in_sanitizer.iter().position(|&inside| inside) {
+            first = entry + in_sanitizer[entry..].iter().take_while(|&&inside| inside).count();
+        }
+    }
+    let Some(first) = (first..frames.len()).find(|&at| !is_runtime(&frames[at])) else {
+        return &frames[..frames.len().min(1)];
+    };
+    // This needs no symbols, so it also passes a static `abort`, and the program's own `die`.
+    let own = first..first + frames[first..].iter().take_while(|frame| !is_runtime(frame)).count();
+    match own.clone().find(|&at| !is_deliberate || !never_returns(&frames[at])) {
+        Some(at) => &frames[at..=at],
+        None => &frames[own],
+    }
+}
+
+/// Whether the frame's function has no way back to its caller.
+fn never_returns(frame: &Frame) -> bool {
+    let Some(table) = frame.module.table() else { return false };
+    let Some(piece) = table.function_at(frame.offset) else { return false };
+    let extent = |(start, code): (u32, &[u8])| u64::from(start)..u64::from(start) + code.len() as u64;
+    let decode =
+        |(start, code): (u32, _)| Decoder::with_ip(64, code, start.into(), DecoderOptions::NONE).into_iter();
+    // GCC moves a call of `abort` out of its function, into a piece that the rest jumps to.
+    let rest = table.function_before(frame.offset).filter(|&rest| {
+        decode(rest).any(|jump| !jump.is_call_near() && extent(piece).contains(&jump.near_branch_target()))
+    });
+    let pieces = || rest.into_iter().chain([piece]);
+    !pieces().flat_map(decode).any(|instruction| match instruction.flow_control() {
+        FlowControl::Return => true,
+        // These are tail calls.
+        FlowControl::UnconditionalBranch => {
+            !pieces().any(|piece| extent(piece).contains(&instruction.near_branch_target()))
+        }
+        FlowControl::IndirectBranch => instruction.is_ip_rel_memory_operand(),
+        _ => false,
+    })
+}
+
+/// For each frame, whether it is an entry to a sanitizer that is built into the program.
+fn sanitizer_frames(frames: &[Frame]) -> Vec<bool> {
+    let mut inside = Vec::new();
+    for run in frames.chunk_by(|a, b| std::ptr::eq(a.module, b.module)) {
+        let module = run[0].module;
+        let elf = (!is_runtime(&run[0])).then(|| Elf::parse(module.file()).ok()).flatten();
+        let is_entry = |name: &str| {
+            let name = name.strip_prefix("__").unwrap_or_default().trim_start_matches('_');
+            SANITIZER_ENTRIES.iter().any(|prefix| name.starts_with(prefix))
+        };
+        let entries: Vec<_> = (elf.iter())
+            .flat_map(|elf| {
+                elf.dynsyms.iter().filter(|symbol| elf.dynstrtab.get_at(symbol.st_name).is_some_and(is_entry))
+            })
+            .map(|symbol| symbol.st_value..symbol.st_value.saturating_add(symbol.st_size))
+            .collect();
+        inside.extend(run.iter().map(|frame| {
+            let address = module.table().map(|table| table.address_of(frame.offset));
+            address.is_some_and(|address| entries.iter().any(|entry| entry.contains(&address)))
+        }));
+    }
+    inside
+}
