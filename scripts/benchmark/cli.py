@@ -7,6 +7,7 @@ from pathlib import Path
 from . import report, seeds
 from .estimate import Estimate, build_estimator, estimate, print_estimates
 from .instrument import instrumented
+from .observer import compare_observer
 from .options import add_shared_options, ptfuzz_executable, run_script
 from .programs import BENCH_SET, Program
 from .shell import CHECKOUT, install_packages, note, output_of
@@ -23,6 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--only", choices=["ptfuzz", "afl"], help="leave the other fuzzer out")
     add("--no-corpus", action="store_true", help="leave out the fixed corpus and the PT estimate")
+    add("--observer", action="store_true", help="measure only what the eBPF observer costs")
     return parser.parse_args()
 
 
@@ -82,12 +84,32 @@ def weigh_ballast(ptfuzz: Path, options: argparse.Namespace) -> None:
     report.print_ballast(campaigns)
 
 
+def weigh_observer(programs: list[Program], options: argparse.Namespace) -> None:
+    """Fuzzes each program with and without the eBPF observer."""
+    install_packages([program.package for program in programs])
+    ptfuzz = ptfuzz_executable(options)
+    compare_observer(
+        {
+            program.name: (
+                Track(options.core, options.seconds, options.work / "results" / program.name),
+                entrants_for(program, ptfuzz, with_afl=False, work=options.work)[0],
+                seeds.write(program.name, options.work),
+            )
+            for program in programs
+        }
+    )
+
+
 def run(options: argparse.Namespace) -> None:
     """Prepares everything first, so that no build disturbs or interrupts the measurements."""
     programs = [program for program in BENCH_SET if program.name in options.programs]
     if options.seeds_only:
         for program in programs:
             seeds.write(program.name, options.work)
+        return
+
+    if options.observer:
+        weigh_observer(programs, options)
         return
 
     with_afl = options.only != "ptfuzz"
