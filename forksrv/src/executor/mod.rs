@@ -300,8 +300,9 @@ fn start_session(
     let ending = match session.await_snapshot_point(START_LIMIT) {
         Ok(None) => return Ok(session),
         _ if session.early_forks == EarlyForks::Made => {
+            let watch = session.watch.take();
             drop(session);
-            return start_session(sandbox, config, tracer, cpu, EarlyForks::Refused);
+            return start_session(sandbox, config, tracer, cpu, EarlyForks::Refused, watch);
         }
         Ok(Some(End::Exited(status))) => format!("exited with status {status}"),
         Ok(Some(End::Signalled(signal))) => format!("died of signal {signal}"),

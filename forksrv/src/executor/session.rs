@@ -182,6 +182,8 @@ impl Session {
             Event::Done { end, .. } => Some(end),
             _ => {
                 self.output.iter_mut().for_each(OutputPipes::note_snapshot_point);
+                // No input is to blame for what has crashed so far.
+                self.watch.as_mut().and_then(Watch::take_crash);
                 None
             }
         })
