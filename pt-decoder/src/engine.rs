@@ -14,7 +14,7 @@ use crate::{Code, EdgeId, ErrorKind, Summary};
 pub struct Engine {
     graph: Graph,
     cache: Transitions,
-    scanner: Scanner,
+    scanner: Box<Scanner>,
     state: StateId,
     /// With a call stack the state is no longer all that matters, so no transition is cached.
     call_stack: Option<Vec<u64>>,
@@ -28,7 +28,7 @@ impl Engine {
         Self {
             graph: Graph::new(filter.to_vec(), keeps_calls),
             cache: Transitions::new(),
-            scanner: Scanner::new(),
+            scanner: Box::new(Scanner::new()),
             state: StateId::LOST,
             call_stack: keeps_calls.then(Vec::new),
             hits: Hits::default(),

@@ -36,6 +36,7 @@ mod error;
 mod flow;
 mod graph;
 mod hits;
+mod instruction;
 pub mod packet;
 #[cfg(feature = "reference")]
 pub mod reference;

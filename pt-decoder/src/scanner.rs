@@ -11,8 +11,6 @@ const BLOCK: usize = 1024;
 const VECTOR: usize = 32;
 /// No packet starts with this, so nothing is taken to reach past the end of a trace.
 const PAST_THE_END: u8 = 0x05;
-/// Marks a length as that of padding.
-const PADDING: u8 = 0x80;
 /// The most that is skipped in one step. Hardware rarely pads more.
 const MAX_PADDING: usize = 9;
 /// Counting PADs in groups, then adding up groups, takes fewer instructions than counting them all.
@@ -32,8 +30,8 @@ pub enum Next {
 pub struct Scanner {
     /// A copy of the block, and of what follows it.
     bytes: [u8; BLOCK + 2 * VECTOR],
-    /// The length of the token or padding that would start at each byte, or 0 for anything else.
-    lengths: [u8; BLOCK],
+    /// The length of the token that would start at each byte, minus that of the padding, or 0 for anything else.
+    lengths: [i8; BLOCK],
     /// Steps towards `lengths`: the length of one packet, and the number of PADs up to [`PAD_GROUP`].
     packet_lengths: [u8; BLOCK + VECTOR],
     pads: [u8; BLOCK + VECTOR],
@@ -69,14 +67,15 @@ impl Scanner {
     }
 
     /// Both passes do without branches and tables, so that the compiler turns their inner loops into vector code.
+    /// The outer loops count vectors because `step_by` compiles to slower code.
     #[inline(always)]
     fn measure(&mut self) {
         let last = self.len.min(BLOCK - 1);
-        for start in (0..=last + MAX_PADDING).step_by(VECTOR) {
-            self.measure_packets(start);
+        for vector in 0..(last + MAX_PADDING) / VECTOR + 1 {
+            self.measure_packets(vector * VECTOR);
         }
-        for start in (0..=last).step_by(VECTOR) {
-            self.measure_tokens(start);
+        for vector in 0..last / VECTOR + 1 {
+            self.measure_tokens(vector * VECTOR);
         }
     }
 
@@ -86,7 +85,7 @@ impl Scanner {
         let packet_lengths = &mut self.packet_lengths[start..][..VECTOR];
         let pads = &mut self.pads[start..][..VECTOR];
         for at in 0..VECTOR {
-            packet_lengths[at] = common_len(bytes[at], bytes[at + 1]);
+            packet_lengths[at] = common_len(bytes[at]);
             let (mut count, mut in_padding) = (0u8, 0xff);
             for ahead in 0..PAD_GROUP {
                 in_padding &= when(bytes[at + ahead] == opcode::PAD);
@@ -109,7 +108,7 @@ impl Scanner {
                 let count = pads[at + group * PAD_GROUP];
                 padding = count.wrapping_add(when(count == PAD_GROUP as u8) & padding);
             }
-            lengths[at] = token | padding | when(padding != 0) & PADDING;
+            lengths[at] = token.wrapping_sub(padding) as i8;
         }
     }
 
@@ -121,19 +120,22 @@ impl Scanner {
     /// Looks `at` bytes into the block, which must not be between a BBP and its BEP. The answer may reach past `len`.
     #[inline(always)]
     pub fn next(&self, at: usize) -> Next {
-        let bytes: &[u8; packet::MAX_LEN] = self.bytes[at % BLOCK..].first_chunk().unwrap();
-        let len = self.lengths[at % BLOCK];
-        if len as i8 > 0 {
-            if let Some(token) = Token::from_loop(bytes, len) {
+        // A branch, unlike a mask, adds nothing to the chain from one length to the next.
+        let Some(&len) = self.lengths.get(at) else { return Next::Other };
+        let bytes: &[u8; packet::MAX_LEN] = self.bytes[at..].first_chunk().unwrap();
+        let len = isize::from(len);
+        if len > 0 {
+            if let Some(token) = Token::from_loop(bytes, len as u8) {
                 return Next::Token(token, 8);
             }
-            return Next::Token(Token::from_packets(bytes, len), len.into());
+            return Next::Token(Token::from_packets(bytes, len as u8), len as usize);
         }
-        if len != 0 {
-            return Next::Skip((len & !PADDING).into());
+        if len < 0 {
+            return Next::Skip(len.unsigned_abs());
         }
         // What traces without timing packets hold besides.
         match *bytes {
+            [opcode::MODE, mode, ..] if mode >> 5 <= 1 => Next::Token(Token::from_packets(bytes, 2), 2),
             [opcode::EXTENDED, extended::CBR, ..] => Next::Skip(packet::CBR_LEN),
             [opcode::EXTENDED, extended::PIP, ..] => Next::Skip(packet::PIP_LEN),
             [opcode::EXTENDED, extended::VMCS, ..] => Next::Skip(packet::VMCS_LEN),
@@ -159,10 +161,9 @@ fn short_tnt(byte: u8) -> u8 {
     when(byte & 1 == 0) & when(byte > opcode::EXTENDED)
 }
 
-/// The length of a short TNT, a MODE, or a packet with up to six bytes of IP; 0 for anything else.
+/// The length of a short TNT or of a packet with up to six bytes of IP; 0 for anything else.
 #[inline(always)]
-fn common_len(first: u8, second: u8) -> u8 {
-    let ip_len = when(packet::has_ip(first)) & when(first < 5 << 5) & (first >> 4 | 1).min(7);
-    let mode_len = when(first == opcode::MODE) & when(second >> 5 <= 1) & 2;
-    ip_len | mode_len | short_tnt(first) & 1
+fn common_len(header: u8) -> u8 {
+    let ip_len = when(packet::has_ip(header)) & when(header < 5 << 5) & (header >> 4 | 1).min(7);
+    ip_len | short_tnt(header) & 1
 }

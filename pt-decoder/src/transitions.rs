@@ -13,7 +13,9 @@ use crate::token::Token;
 const CAPACITY: usize = 1 << 19;
 /// Collisions cost a mispredicted branch, so the table is kept sparse.
 const MIN_SLOTS_PER_TRANSITION: usize = 4;
-const FIRST_SLOTS: usize = 1024;
+const FIRST_SLOTS: usize = 256;
+/// Up to this size the table grows fourfold, to move its slots less often.
+const SMALL_SLOTS: usize = 4096;
 
 /// A state id and a transition index each fit in this many bits, so that a slot takes 16 bytes.
 const FIELD_BITS: u32 = 20;
@@ -77,7 +79,7 @@ impl Slot {
 }
 
 struct Transition {
-    /// Hits since the last [`Transitions::settle`].
+    /// Hits since the last [`Transitions::settle`]. Without edges it is never settled, and may wrap.
     count: u32,
     /// Where its edges start in [`Transitions::edges`], above [`EDGE_COUNT_BITS`] that say how many.
     edges: u32,
@@ -91,7 +93,7 @@ pub struct Transitions {
     slots: Vec<Slot>,
     transitions: Vec<Transition>,
     edges: Vec<EdgeId>,
-    /// The first `touched_len` are the transitions whose count is not 0. One more always fits.
+    /// The first `touched_len` are the transitions whose count has risen from 0. One more always fits.
     touched: Vec<u32>,
     touched_len: usize,
     states: Vec<State>,
@@ -140,7 +142,7 @@ impl Lookup<'_> {
         // Written always and kept only on the first hit: a branch here would be unpredictable.
         *self.touched.get_mut(self.touched_len)? = slot.transition() as u32;
         self.touched_len += usize::from(transition.count == 0);
-        transition.count += 1;
+        transition.count = transition.count.wrapping_add(1);
         Some(slot.next())
     }
 }
@@ -219,7 +221,8 @@ impl Transitions {
         self.edges.extend_from_slice(edges);
         self.place(Slot::new(from, token, next, index));
         self.touched[self.touched_len] = index as u32;
-        self.touched_len += 1;
+        // One without edges needs no settling. Left out now, it keeps its count and so is not listed later.
+        self.touched_len += usize::from(!edges.is_empty());
     }
 
     fn place(&mut self, slot: Slot) {
@@ -232,7 +235,8 @@ impl Transitions {
     }
 
     fn grow(&mut self) {
-        let slots = vec![Slot::default(); self.slots.len() * 2];
+        let factor = if self.slots.len() < SMALL_SLOTS { 4 } else { 2 };
+        let slots = vec![Slot::default(); self.slots.len() * factor];
         self.touched.resize(slots.len() / MIN_SLOTS_PER_TRANSITION + 1, 0);
         for slot in std::mem::replace(&mut self.slots, slots) {
             if slot.token != 0 {

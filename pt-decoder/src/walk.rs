@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use hashbrown::HashSet;
-use iced_x86::{DecoderError, DecoderOptions, FlowControl, Instruction};
 
 use crate::code::{Code, read_fully};
+use crate::instruction::{self, Instruction, Kind};
 
 /// Bytes fetched at a time. Most walks end within the first fetch.
 const WINDOW: usize = 64;
@@ -63,38 +63,30 @@ impl Walker {
         // Brent's cycle detection: compare with a mark that moves up at every power of two.
         let (mut mark, mut lowest_since_mark, mut jumps) = (start, start, 0u64);
         let mut window = [0; WINDOW];
-        let mut instruction = Instruction::default();
         loop {
             let Some(filter_end) = self.end_of_range(ip) else { return (ip, Stop::Outside) };
             let len = self.fetch(ip, code, &mut window);
             if let Some(return_address) = entering_call.take().filter(|_| len > 0) {
                 on_call(return_address);
             }
-            let mut decoder = iced_x86::Decoder::with_ip(64, &window[..len], ip, DecoderOptions::NONE);
-            while ip < filter_end {
-                decoder.decode_out(&mut instruction);
-                let next = instruction.next_ip();
-                let flow = instruction.flow_control();
-                if flow == FlowControl::Next || flow == FlowControl::XbeginXabortXend {
-                    ip = next;
-                    continue;
-                }
-                std::hint::cold_path();
-                let stop = match flow {
-                    FlowControl::Exception if decoder.last_error() == DecoderError::NoMoreBytes => {
-                        if len == WINDOW {
-                            break;
-                        }
-                        Stop::NoCode
+            let mut rest = &window[..len];
+            // Fetches again before the window's end could cut an instruction.
+            while ip < filter_end && (rest.len() >= instruction::MAX_LEN || len < WINDOW) {
+                let instruction = Instruction::decode(rest);
+                let next = ip.wrapping_add(instruction.len.into());
+                let target = next.wrapping_add_signed(instruction.displacement.into());
+                let stop = match instruction.kind {
+                    Kind::Plain => {
+                        (ip, rest) = (next, &rest[instruction.len.into()..]);
+                        continue;
                     }
-                    FlowControl::Exception => Stop::DeadEnd,
-                    FlowControl::ConditionalBranch => {
-                        Stop::Conditional([next, instruction.near_branch_target()])
-                    }
-                    _ if instruction.is_jmp_short_or_near() || instruction.is_call_near() => {
-                        ip = instruction.near_branch_target();
+                    Kind::Cut => Stop::NoCode,
+                    Kind::Invalid => Stop::DeadEnd,
+                    Kind::Conditional => Stop::Conditional([next, target]),
+                    Kind::Jump | Kind::Call => {
+                        ip = target;
                         // A call to the next instruction only fetches its address, and the CPU knows that.
-                        entering_call = (instruction.is_call_near() && ip != next).then_some(next);
+                        entering_call = (instruction.kind == Kind::Call && ip != next).then_some(next);
                         if ip == mark {
                             // The loop's lowest target stands for it, so that all ways into it agree.
                             return (lowest_since_mark, Stop::DeadEnd);
@@ -106,10 +98,10 @@ impl Walker {
                         }
                         break;
                     }
-                    _ if instruction.is_jmp_near_indirect() => Stop::IndirectJump,
-                    _ if instruction.is_call_near_indirect() => Stop::IndirectCall { returns_to: next },
-                    _ if instruction.mnemonic() == iced_x86::Mnemonic::Ret => Stop::Return,
-                    _ => Stop::Far,
+                    Kind::IndirectJump => Stop::IndirectJump,
+                    Kind::IndirectCall => Stop::IndirectCall { returns_to: next },
+                    Kind::Return => Stop::Return,
+                    Kind::Far => Stop::Far,
                 };
                 return (ip, stop);
             }
