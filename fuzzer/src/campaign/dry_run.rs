@@ -48,7 +48,7 @@ impl<R: Runner> Campaign<'_, R> {
             self.time_limit = self.settings.time_limit.settle(&state.seed_times);
         }
         let mut saved = HashSet::new();
-        for shelf in [Shelf::Crashes, Shelf::Unconfirmed, Shelf::Hangs] {
+        for shelf in [Shelf::Crashes, Shelf::Unconfirmed, Shelf::Hangs, Shelf::Killed] {
             for path in self.folder.files(shelf)? {
                 if let Some(input) = self.read(&path, MAX_INPUT_LEN) {
                     saved.insert(hash(&input));

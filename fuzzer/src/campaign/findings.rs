@@ -36,6 +36,9 @@ pub(super) struct Findings {
     timeouts: PathSet,
     hangs: PathSet,
     merely_slow: PathSet,
+    kills: PathSet,
+    /// Runs of this session that `SIGKILL` ended.
+    pub killed_runs: u64,
     /// A saved crash has been seen to crash in this session.
     pub has_crash: bool,
 }
@@ -172,6 +175,16 @@ impl<R: Runner> Campaign<'_, R> {
         self.folder.save_report(shelf, id, &page)
     }
 
+    /// Deals with the last run, which was killed. Its mutants would be as costly, so it stays out of the queue.
+    pub(super) fn on_kill(&mut self, input: &[u8], origin: Origin) -> Result<()> {
+        self.findings.killed_runs += 1;
+        if self.findings.kills.has_new_edge(self.runner.hits()) {
+            self.findings.kills.add(self.runner.hits());
+            self.save_finding(Shelf::Killed, input, None, origin)?;
+        }
+        Ok(())
+    }
+
     /// Deals with the last run, which timed out. Where it was cut off is chance, so only new edges count.
     pub(super) fn on_timeout(&mut self, input: &[u8], origin: Origin) -> Result<()> {
         let hits = self.runner.hits();
@@ -226,6 +239,7 @@ impl<R: Runner> Campaign<'_, R> {
                 self.findings.unconfirmed.add(signal, self.runner.hits());
             }
             (Shelf::Crashes | Shelf::Hangs, Outcome::TimedOut) => self.findings.hangs.add(self.runner.hits()),
+            (Shelf::Killed, _) => self.findings.kills.add(self.runner.hits()),
             _ => {}
         }
         Ok(())

@@ -200,6 +200,7 @@ impl<'a, R: Runner> Campaign<'a, R> {
     /// Keeps the mutant of the last run if it is worth keeping, and says whether it joined the queue.
     fn judge(&mut self, input: &[u8], run: Run, origin: Origin, depth: u32) -> Result<bool> {
         match run.outcome {
+            Outcome::Killed(nix::libc::SIGKILL) => self.on_kill(input, origin)?,
             Outcome::Exited(_) | Outcome::Killed(_) => {
                 let is_new = self.virgin.is_new(self.runner.hits());
                 if is_new {

@@ -131,6 +131,7 @@ impl<R: Runner> Campaign<'_, R> {
             pending_favoured: self.schedule.pending_favourites(&self.favourites),
             pending: entries - self.schedule.fuzzed(),
             crashes: self.folder.count(Shelf::Crashes),
+            killed_runs: self.findings.killed_runs,
             unconfirmed: self.folder.count(Shelf::Unconfirmed),
             hangs: self.folder.count(Shelf::Hangs),
             time_limit: self.time_limit,

@@ -130,6 +130,7 @@ fn a_frequent_crash_is_confirmed_once_and_a_kill_is_no_crash() {
     });
     let stats = bench.fuzz(20_000, |_| {}).unwrap();
     assert_eq!((stats.crashes, stats.unconfirmed), (1, 0));
+    assert!(stats.killed_runs > 1 && matches!(&bench.inputs("killed")[..], [input] if input[0] > b'a'));
     assert!(bench.fake.native_time < Duration::from_millis(13), "one check and its replays");
 }
 

@@ -186,9 +186,10 @@ fn summarise(stats: &Stats, folder: &OutputFolder) {
         ("crashes", Shelf::Crashes),
         ("unconfirmed", Shelf::Unconfirmed),
         ("hangs", Shelf::Hangs),
+        ("killed", Shelf::Killed),
     ] {
         summary += &match folder.count(shelf) {
-            0 if shelf == Shelf::Unconfirmed => continue,
+            0 if matches!(shelf, Shelf::Unconfirmed | Shelf::Killed) => continue,
             0 => format!("{title}: 0\n"),
             count => format!("{title}: {count} in {}\n", text::path(folder.path(shelf))),
         };

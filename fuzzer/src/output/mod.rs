@@ -36,10 +36,12 @@ pub enum Shelf {
     /// Crashed under the fuzzer, but not in a new process.
     Unconfirmed,
     Hangs,
+    /// Ended by `SIGKILL`: took too much of the machine, or took the fork server with it.
+    Killed,
 }
 
 impl Shelf {
-    const ALL: [Self; 4] = [Self::Queue, Self::Crashes, Self::Unconfirmed, Self::Hangs];
+    const ALL: [Self; 5] = [Self::Queue, Self::Crashes, Self::Unconfirmed, Self::Hangs, Self::Killed];
 
     fn name(self) -> &'static str {
         match self {
@@ -47,6 +49,7 @@ impl Shelf {
             Self::Crashes => "crashes",
             Self::Unconfirmed => "unconfirmed",
             Self::Hangs => "hangs",
+            Self::Killed => "killed",
         }
     }
 
@@ -54,7 +57,7 @@ impl Shelf {
         match self {
             Self::Queue => usize::MAX,
             Self::Crashes => 10_000,
-            Self::Unconfirmed | Self::Hangs => 500,
+            Self::Unconfirmed | Self::Hangs | Self::Killed => 500,
         }
     }
 }

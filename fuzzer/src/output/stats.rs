@@ -69,6 +69,7 @@ pub struct Stats {
     pub pending: usize,
     pub crashes: usize,
     pub unconfirmed: usize,
+    pub killed_runs: u64,
     pub hangs: usize,
     pub time_limit: Duration,
     pub slowest_entry: Duration,
@@ -165,6 +166,7 @@ impl Stats {
             ("traces_repeated", &self.traces.repeated),
             ("traces_lost", &self.traces.lost),
             ("saved_unconfirmed", &self.unconfirmed),
+            ("killed_runs", &self.killed_runs),
         ];
         // afl-whatsup puts each value between double quotes and runs the result as shell.
         let is_unsafe = |character: char| character.is_control() || "\"$`\\".contains(character);
