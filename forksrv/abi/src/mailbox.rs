@@ -196,47 +196,61 @@ impl Event {
     /// As words for [`Mailbox::event`].
     pub fn encode(self) -> [u64; 5] {
         match self {
-            Self::Ready { last_worker } => [1, last_worker.encode(), 0, 0, 0],
+            Self::SnapshotPoint { trap, alone } => [1, trap, alone.into(), 0, 0],
+            Self::WantHelper => [2, 0, 0, 0, 0],
+            Self::Ready { last_worker } => [3, last_worker.encode(), 0, 0, 0],
             Self::Done { end, obstacle, used_input_file } => {
-                [2, end.encode(), obstacle.map_or(0, Obstacle::encode), used_input_file.into(), 0]
+                [4, end.encode(), obstacle.map_or(0, Obstacle::encode), used_input_file.into(), 0]
             }
-            Self::Link { exit, site, target } => [3, exit.into(), site.into(), target, 0],
-            Self::Locate { address } => [4, address, 0, 0, 0],
-            Self::CodeMapped { start, len, file, offset } => [5, start, len, file, offset],
-            Self::Ending => [20, 0, 0, 0, 0],
-            Self::SnapshotPoint { trap, alone } => [13, trap, alone.into(), 0, 0],
-            Self::WantHelper => [25, 0, 0, 0, 0],
-            Self::Unloading { start, len } => [14, start, len, 0, 0],
-            Self::WantInputFile => [6, 0, 0, 0, 0],
-            Self::AboutToChange { directory, len } => [7, directory as u64, len, 0, 0],
-            Self::ProbesFired { count } => [8, count, 0, 0, 0],
-            Self::Exec => [9, 0, 0, 0, 0],
-            Self::ExecFailed => [11, 0, 0, 0, 0],
-            Self::Tainted(why) => [12, why.encode(), 0, 0, 0],
-            Self::Failed { len } => [10, len, 0, 0, 0],
+            Self::Tainted(why) => [5, why.encode(), 0, 0, 0],
+            Self::Link { exit, site, target } => [6, exit.into(), site.into(), target, 0],
+            Self::Locate { address } => [7, address, 0, 0, 0],
+            Self::CodeMapped { start, len, file, offset } => [8, start, len, file, offset],
+            Self::Ending => [9, 0, 0, 0, 0],
+            Self::Unloading { start, len } => [10, start, len, 0, 0],
+            Self::WantInputFile => [11, 0, 0, 0, 0],
+            Self::AboutToChange { directory, len } => [12, directory as u64, len, 0, 0],
+            Self::ProbesFired { count } => [13, count, 0, 0, 0],
+            Self::Exec => [14, 0, 0, 0, 0],
+            Self::ExecFailed => [15, 0, 0, 0, 0],
+            Self::Failed { len } => [16, len, 0, 0, 0],
         }
     }
 
     /// `None` if the words are no event.
     pub fn decode([kind, a, b, c, d]: [u64; 5]) -> Option<Self> {
         Some(match kind {
-            1 => Self::Ready { last_worker: End::decode(a)? },
-            2 => Self::Done { end: End::decode(a)?, obstacle: Obstacle::decode(b), used_input_file: c != 0 },
-            3 => Self::Link { exit: a as u32, site: b as u32, target: c },
-            4 => Self::Locate { address: a },
-            5 => Self::CodeMapped { start: a, len: b, file: c, offset: d },
-            20 => Self::Ending,
-            13 => Self::SnapshotPoint { trap: a, alone: b != 0 },
-            25 => Self::WantHelper,
-            14 => Self::Unloading { start: a, len: b },
-            6 => Self::WantInputFile,
-            7 => Self::AboutToChange { directory: a as i32, len: b },
-            8 => Self::ProbesFired { count: a },
-            9 => Self::Exec,
-            11 => Self::ExecFailed,
-            12 => Self::Tainted(Obstacle::decode(a)?),
-            10 => Self::Failed { len: a },
+            1 => Self::SnapshotPoint { trap: a, alone: b != 0 },
+            2 => Self::WantHelper,
+            3 => Self::Ready { last_worker: End::decode(a)? },
+            4 => Self::Done { end: End::decode(a)?, obstacle: Obstacle::decode(b), used_input_file: c != 0 },
+            5 => Self::Tainted(Obstacle::decode(a)?),
+            6 => Self::Link { exit: a as u32, site: b as u32, target: c },
+            7 => Self::Locate { address: a },
+            8 => Self::CodeMapped { start: a, len: b, file: c, offset: d },
+            9 => Self::Ending,
+            10 => Self::Unloading { start: a, len: b },
+            11 => Self::WantInputFile,
+            12 => Self::AboutToChange { directory: a as i32, len: b },
+            13 => Self::ProbesFired { count: a },
+            14 => Self::Exec,
+            15 => Self::ExecFailed,
+            16 => Self::Failed { len: a },
             _ => return None,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kind_of_event_survives_its_encoding() {
+        let events = (0..64).filter_map(|kind| Event::decode([kind, 1, 1, 1, 1]));
+        assert_eq!(
+            events.inspect(|&event| assert_eq!(Event::decode(event.encode()), Some(event))).count(),
+            16
+        );
     }
 }

@@ -62,7 +62,9 @@ impl Coverage {
         self.in_image(target.image, |coverage| {
             coverage.code.set_asking(Some(target.process));
             // The kernel has mapped these, so no agent announces them. Any file number will do.
-            ranges.into_iter().for_each(|range| drop(coverage.code.note_mapped(range, 1, 0)));
+            for range in ranges {
+                coverage.code.note_mapped(range, 1, 0);
+            }
         });
         Ok(Some(target.image))
     }

@@ -1,0 +1,191 @@
+//! One started target, with an agent in each of its programs.
+
+mod conversation;
+mod run;
+
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use nix::unistd::Pid;
+use ptfuzz_abi::layout::{CONTROL_FD, MAIN_IMAGE, NO_IMAGE};
+use ptfuzz_abi::mailbox::{End, Event, Settings};
+use ptfuzz_abi::obstacle::Obstacle;
+
+pub use self::run::Report;
+use super::inject;
+use super::output::OutputPipes;
+use super::places::Breakpoints;
+use super::shared::Shared;
+use super::watch::Watch;
+use crate::coverage::{Attachment, Coverage};
+use crate::{Config, Error, Instance, Launch, Output, Sandbox};
+
+/// Why a session cannot go on.
+#[derive(Debug)]
+pub enum Lost {
+    /// The process that was started has gone.
+    Died,
+    /// It answers no more, or one run needs more code than the cache holds.
+    Stuck,
+    /// The agent has failed, or something has written over it.
+    Broken(String),
+    /// The fuzzer's own side has failed.
+    Fatal(Error),
+}
+
+impl From<Error> for Lost {
+    fn from(error: Error) -> Self {
+        Self::Fatal(error)
+    }
+}
+
+/// What becomes of a target that forks before it touches its input.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum EarlyForks {
+    /// It goes on, in the hope that the child ends before the snapshot point and leaves the input alone.
+    Allowed,
+    /// The same, and it has happened.
+    Made,
+    /// Its first fork is the snapshot point.
+    Refused,
+}
+
+pub struct Session {
+    instance: Instance,
+    shared: Shared,
+    settings: Settings,
+    translates: bool,
+    /// Where the server has mapped the code cache, or zero.
+    code_cache: u64,
+    pub output: Option<OutputPipes>,
+    pub breakpoints: Breakpoints,
+    pub early_forks: EarlyForks,
+    /// The process that takes the next run.
+    pub worker: Pid,
+    /// What has changed that only a new start undoes.
+    pub taint: Option<Obstacle>,
+    /// Whether the last run needed the input on disk, and so the next one probably does.
+    writes_input_ahead: bool,
+    /// Which input of the batch is running, or was last.
+    pub position: usize,
+    /// The time that the target has had for it, as far as the fuzzer has seen.
+    spent: Duration,
+    /// The observer, which passes from one session to the next.
+    pub watch: Option<Watch>,
+}
+
+impl Session {
+    /// Starts the target and its agent. [`Self::await_snapshot_point`] comes next.
+    pub fn launch(
+        sandbox: &Sandbox,
+        config: &Config,
+        translate: bool,
+        cpu: usize,
+        early_forks: EarlyForks,
+        mut watch: Option<Watch>,
+    ) -> Result<Self, Error> {
+        let mut shared = Shared::new().map_err(Error::setup("create shared memory"))?;
+        inject::store_agent(&shared).map_err(Error::setup("store the agent"))?;
+        let pipes = (config.output == Output::Capture).then(OutputPipes::new).transpose();
+        let (pipes, writers) = pipes.map_err(Error::setup("create a pipe"))?.unzip();
+        let [stdout, stderr] = [0, 1].map(|stream| writers.as_ref().map(|writers| writers[stream].as_fd()));
+        let extra_fds = &[(shared.fd(), CONTROL_FD)];
+        let instance = sandbox.spawn(&Launch { stdout, stderr, extra_fds, cpu: Some(cpu), steady: true })?;
+        if let Some(watch) = &mut watch {
+            watch.follow(instance.pidfd()).map_err(Error::setup("show the target to the eBPF observer"))?;
+        }
+
+        let mut settings = Settings {
+            memory_limit: sandbox.memory_limit().unwrap_or(0),
+            identity: sandbox.identity(),
+            crash_exit_code: sandbox.crash_exit_code(),
+            input_is_stdin: sandbox.input_is_stdin(),
+            output_is_null: config.output == Output::Discard,
+            input_path: [0; _],
+        };
+        // The file exists, so its path is shorter than the kernel's limit.
+        settings
+            .input_path
+            .iter_mut()
+            .zip(instance.input_path().as_os_str().as_bytes())
+            .for_each(|(to, from)| *to = *from);
+        shared.set_settings(settings);
+        let worker = instance.pid();
+        let mut session = Self {
+            instance,
+            shared,
+            settings,
+            translates: translate,
+            code_cache: 0,
+            output: pipes,
+            breakpoints: Breakpoints::new(config.snapshot_at.clone(), config.exit_at.clone()),
+            early_forks,
+            worker,
+            taint: None,
+            writes_input_ahead: false,
+            position: 0,
+            spent: Duration::ZERO,
+            watch,
+        };
+        session.start_first_agent(worker).map_err(Error::setup("put the agent into the target"))?;
+        Ok(session)
+    }
+
+    /// Starts an agent that may come to the snapshot point.
+    fn start_first_agent(&mut self, pid: Pid) -> std::io::Result<()> {
+        if self.translates {
+            self.code_cache = inject::place_code_cache(pid)?;
+        }
+        self.breakpoints.on_exec(pid).map_err(std::io::Error::other)?;
+        inject::start_agent(pid, MAIN_IMAGE, self.code_cache)
+    }
+
+    /// The process that holds the snapshot.
+    pub fn server(&self) -> Pid {
+        self.instance.pid()
+    }
+
+    /// What coverage needs to know of a target at its snapshot point.
+    pub fn attachment(&self) -> Attachment<'_> {
+        Attachment {
+            process: self.server(),
+            image: MAIN_IMAGE,
+            shared: &self.shared,
+            code_cache: self.code_cache,
+        }
+    }
+
+    /// Lets the target run up to its first touch of the input. Gives its end instead if it never gets there.
+    pub fn await_snapshot_point(&mut self, limit: Duration) -> Result<Option<End>, Lost> {
+        Ok(match self.converse(None, &[&[]], limit)? {
+            Event::Done { end, .. } => Some(end),
+            _ => {
+                self.output.iter_mut().for_each(OutputPipes::note_snapshot_point);
+                // No input is to blame for what has crashed so far.
+                self.watch.as_mut().and_then(Watch::take_crash);
+                None
+            }
+        })
+    }
+
+    /// `coverage` is `None` before the snapshot point.
+    fn follow_exec(&mut self, process: Pid, coverage: Option<&mut Coverage>) -> Result<(), Lost> {
+        let lost = |cause| Lost::Broken(format!("cannot follow it through execve: {cause}"));
+        // Any earlier run may have written over them.
+        self.shared.set_settings(self.settings);
+        if !inject::follow_exec(&self.shared, process).map_err(lost)? {
+            return Ok(());
+        }
+        if process == self.server() {
+            return self.start_first_agent(process).map_err(lost);
+        }
+        let code_cache = inject::place_code_cache(process).map_err(lost)?;
+        let target = Attachment { process, image: NO_IMAGE, shared: &self.shared, code_cache };
+        match coverage.map(|coverage| coverage.adopt(target)).transpose()?.flatten() {
+            Some(image) => inject::start_agent(process, image, code_cache),
+            None => inject::start_agent(process, NO_IMAGE, 0),
+        }
+        .map_err(lost)
+    }
+}
