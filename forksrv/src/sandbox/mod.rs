@@ -117,6 +117,11 @@ impl Sandbox {
 
     /// As [`new`](Self::new), with no choice of kind.
     pub fn with_kind(target: &Target, kind: SandboxKind) -> Result<Self, Error> {
+        if rustix::process::getuid() == geteuid() {
+            // File capabilities, as for the observer, make a process and its children untraceable even by
+            // itself. The kernel still keeps out every process that lacks those capabilities.
+            let _ = nix::sys::prctl::set_dumpable(true);
+        }
         let program = Program::resolve(target)?;
         if target.rootfs.is_some() && kind != SandboxKind::Namespaces {
             return Err(Error::RootfsNeedsNamespaces(format!("the sandbox is {kind}")));

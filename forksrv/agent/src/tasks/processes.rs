@@ -124,7 +124,7 @@ impl Agent {
     /// Ends the process. Exiting from the handler of a crash is that crash, and some other exits are one too.
     pub fn exit(&mut self, status: u8) -> Reply {
         let is_crash = match self.role {
-            Role::Starting => false,
+            Role::Starting | Role::Helper => false,
             Role::Worker if self.settings.crash_exit_code == Some(status) => true,
             _ => self.process.last_words.is_crash(status),
         };
