@@ -41,7 +41,7 @@ fn assert_outcomes(target: &Target, cases: &[(&str, Outcome)]) -> usize {
 }
 
 /// Builds a sample with a compiler that the machine may lack, whose last option is `-o`.
-fn build_with(command: &str) -> Option<(TempDir, Target)> {
+pub fn build_with(command: &str) -> Option<(TempDir, Target)> {
     let (work, words) = (folder(), command.split(' ').collect::<Vec<_>>());
     let (program, (source, words)) = (work.path().join("sample"), words.split_last().unwrap());
     let mut compiler = Command::new(words[0]);
@@ -119,9 +119,13 @@ fn an_exit_status_counts_only_when_it_is_named() {
     assert_outcomes(&target, &cases);
 }
 
+pub const RUST_SAMPLE: &str = "rustc -O -Cstrip=symbols -o panics.rs";
+
 #[test]
 fn a_rust_panic_counts_when_it_ends_the_process() {
-    let Some((_work, target)) = build_with("rustc -O -Cstrip=symbols -o panics.rs") else { return };
+    let built_by_root = Some(in_checkout("targets/panics.built")).filter(|path| path.exists());
+    let built = built_by_root.map(|path| (folder(), target(path))).or_else(|| build_with(RUST_SAMPLE));
+    let Some((_work, target)) = built else { return };
     let [index, long, thread] = ["index", "long", "thread"].map(|input| (input, Crashed(0)));
     let cases = [index, long, thread, ("caught", Exited(0)), ("exit", Exited(101))];
     assert_eq!(assert_outcomes(&target, &cases), 3);

@@ -3,19 +3,23 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use crate::crashes::{RUST_SAMPLE, build_with};
 use crate::support::sample::succeed;
 use crate::support::{OTHER_HOME, in_checkout, ptfuzz_path, skip};
 
 const NOBODY: u32 = 65534;
-const REPEATED: [&str; 10] = [
+const REPEATED: [&str; 13] = [
     "awkward::",
     "bad_input::",
+    "crash_reports::",
     "crashes::",
     "endings::",
     "observer::",
+    "runtimes::",
     "sandbox::",
     "steadiness::",
     "surroundings::",
+    "survival::",
     "transparency::",
     "unruly::",
 ];
@@ -32,6 +36,10 @@ fn all_of_this_holds_for_nobody() {
     succeed(
         Command::new("cp").arg("-r").args([&tests, &ptfuzz_path(), &in_checkout("targets")]).arg(home.path()),
     );
+    // Root's Rust toolchain is in root's home.
+    if let Some((_work, built)) = build_with(RUST_SAMPLE) {
+        succeed(Command::new("cp").arg(built.program).arg(home.path().join("targets/panics.built")));
+    }
     succeed(Command::new("chown").arg("-R").arg(format!("{NOBODY}:{NOBODY}")).arg(home.path()));
 
     let mut command = Command::new(home.path().join(tests.file_name().unwrap()));
