@@ -62,6 +62,14 @@ fn only_the_observer_sees_a_crash_that_a_helper_keeps_to_itself() {
     });
 }
 
+#[test]
+fn a_32_bit_helper_that_the_sandbox_cannot_run_is_no_crash() {
+    let Some((target, _)) = spawner("helper32") else { return };
+    let target = Target { no_sandbox: false, ..target };
+    assert_eq!(Native::new(&target).unwrap().run(b"wf", AMPLE_TIME, true).unwrap().outcome, Exited(0));
+    each_executor(&target, |mut executor, _| assert_eq!(executor.run(b"wf", AMPLE_TIME).unwrap(), Exited(0)));
+}
+
 fn is_running(program: &Path) -> bool {
     let (program, processes) = (program.canonicalize().unwrap(), fs::read_dir("/proc").unwrap().flatten());
     processes.filter_map(|process| fs::read_link(process.path().join("exe")).ok()).any(|exe| exe == program)

@@ -12,12 +12,12 @@ use nix::unistd::Pid;
 use ptfuzz_abi::layout::{CODE_CACHE, CONTROL_FD, IMAGE};
 
 use super::shared::Shared;
-use crate::sandbox::tracee::{steady_auxiliary_vector, wait_for};
+use crate::SandboxKind;
+use crate::sandbox::tracee::{CODE_SEGMENT_64, end_if_32_bit, steady_auxiliary_vector, wait_for};
 
 static AGENT: &[u8] = include_bytes!(env!("AGENT_IMAGE"));
 
 const SYSCALL_THEN_TRAP: i64 = 0xcc_05_0f;
-const CODE_SEGMENT_64: u64 = 0x33;
 
 /// How long a process may take from announcing `execve` to its end.
 const EXEC_PATIENCE: Duration = Duration::from_secs(5);
@@ -91,7 +91,7 @@ fn run_until(pid: Pid, stop: i32, resume: impl Fn(Pid) -> nix::Result<()>) -> io
 
 /// Lets `pid`, which waits for an answer, make its `execve`. If that succeeds, returns `true` with the process
 /// ready for [`start_agent`]; otherwise it is no longer traced.
-pub fn follow_exec(shared: &Shared, pid: Pid) -> io::Result<bool> {
+pub fn follow_exec(shared: &Shared, pid: Pid, kind: SandboxKind) -> io::Result<bool> {
     ptrace::seize(pid, Options::PTRACE_O_TRACEEXEC | Options::PTRACE_O_TRACESYSGOOD)?;
     shared.answer([0; 2]);
     let started = Instant::now();
@@ -124,6 +124,11 @@ pub fn follow_exec(shared: &Shared, pid: Pid) -> io::Result<bool> {
         }
     }
     run_until(pid, libc::SIGTRAP | 0x80, |pid| ptrace::syscall(pid, None))?;
+    if end_if_32_bit(pid, kind)? {
+        // Its parent can reap it only after its tracer has.
+        while libc::WIFSTOPPED(wait_for(pid)?.1) {}
+        return Ok(false);
+    }
     if ptrace::getregs(pid)?.cs == CODE_SEGMENT_64 {
         steady_auxiliary_vector(pid)?;
     }

@@ -21,14 +21,13 @@ use super::fault::{Fault, Handler, is_caught};
 use super::place::FaultPlace;
 use super::stack::AddressSpace;
 use crate::sandbox::seccomp::{Action, Filter};
-use crate::sandbox::tracee::{steady_auxiliary_vector, wait_for};
-use crate::{Instance, Outcome, ProcessMemory, Sandbox};
+use crate::sandbox::tracee::{CODE_SEGMENT_64, end_if_32_bit, steady_auxiliary_vector, wait_for};
+use crate::{Instance, Outcome, ProcessMemory, Sandbox, SandboxKind};
 
 /// The calls with which a handler ends its own process.
 const ENDING_CALLS: [i64; 4] = [libc::SYS_exit_group, libc::SYS_kill, libc::SYS_tkill, libc::SYS_tgkill];
 /// The same in a 32-bit process.
 const ENDING_CALLS_32: [i64; 4] = [252, 37, 238, 270];
-const CODE_SEGMENT_32: u64 = 0x23;
 
 /// Stops only the calls that the tracer answers or must know of.
 pub(super) fn filter(steady: bool) -> Filter {
@@ -77,6 +76,7 @@ struct Thread {
 }
 
 struct Tracer {
+    sandbox_kind: SandboxKind,
     threads: HashMap<Pid, Thread>,
     /// New threads that stopped before their parent announced them.
     unannounced: HashSet<Pid>,
@@ -101,7 +101,13 @@ pub(super) fn follow(instance: &Instance, sandbox: &Sandbox, steady: bool) -> io
     let process = Process { steady: steady.then(Steady::default), ..Process::default() };
     let threads = [(first, Thread::new(sandbox.identity(), Rc::new(process.into())))].into();
     let crash_exit = sandbox.crash_exit_code().map(|status| (first, status));
-    let mut tracer = Tracer { threads, unannounced: HashSet::new(), crash: None, crash_exit };
+    let mut tracer = Tracer {
+        threads,
+        unannounced: HashSet::new(),
+        crash: None,
+        crash_exit,
+        sandbox_kind: sandbox.kind(),
+    };
     let mut first_outcome = None;
     loop {
         let (pid, status) = match wait_for(Pid::from_raw(-1)) {
@@ -173,6 +179,7 @@ impl Tracer {
                 let Thread { mut identity, process, .. } =
                     self.threads.remove(&caller).ok_or(Errno::ESRCH)?;
                 identity.exec();
+                end_if_32_bit(pid, self.sandbox_kind).map_err(|_| Errno::ESRCH)?;
                 process.borrow_mut().last_words = LastWords::default();
                 if process.borrow().steady.is_some() {
                     let _ = steady_auxiliary_vector(pid);
@@ -251,7 +258,7 @@ impl Thread {
         let registers = ptrace::getregs(pid)?;
         let outcome = outcome_of(ptrace::getevent(pid)? as i32);
         let direct = self.delivering.filter(|fault| outcome == Outcome::Crashed(fault.signal));
-        let ending_calls = if registers.cs == CODE_SEGMENT_32 { ENDING_CALLS_32 } else { ENDING_CALLS };
+        let ending_calls = if registers.cs == CODE_SEGMENT_64 { ENDING_CALLS } else { ENDING_CALLS_32 };
         // A thread that another one's exit finds in a handler might yet have recovered.
         if direct.is_none() && !ending_calls.contains(&(registers.orig_rax as i64)) {
             return Ok(None);

@@ -1,12 +1,19 @@
 //! Reaching into a process that is stopped under ptrace.
 
 use std::io::{self, IoSlice, IoSliceMut};
+use std::sync::Once;
 
 use nix::sys::ptrace;
+use nix::sys::signal::{Signal, kill};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 use ptfuzz_abi::memory::{Fault, Memory};
 use ptfuzz_abi::steady::AT_RANDOM_BYTES;
+
+use super::SandboxKind;
+
+/// What CS holds in a 64-bit program.
+pub(crate) const CODE_SEGMENT_64: u64 = 0x33;
 
 /// Another process's memory, with the protection that it has there.
 pub struct ProcessMemory(pub Pid);
@@ -57,6 +64,22 @@ pub(crate) fn steady_auxiliary_vector(pid: Pid) -> io::Result<()> {
         Ok(())
     };
     patch().map_err(|Fault| io::Error::other("its stack cannot be reached"))
+}
+
+/// Kills a process that has just called `execve` if it has become a 32-bit program, and tells whether it did.
+/// A sandbox refuses such a program's system calls, so it would soon fault, and that would pass for a crash.
+pub(crate) fn end_if_32_bit(pid: Pid, kind: SandboxKind) -> io::Result<bool> {
+    static WARNED: Once = Once::new();
+    if kind == SandboxKind::None || ptrace::getregs(pid)?.cs == CODE_SEGMENT_64 {
+        return Ok(false);
+    }
+    WARNED.call_once(|| {
+        tracing::warn!(
+            "the target executes a 32-bit program, which is killed; it can run only with --no-sandbox"
+        );
+    });
+    kill(pid, Signal::SIGKILL)?;
+    Ok(true)
 }
 
 /// Waits for `pid`, or with -1 for any tracee or ordinary child of this thread. Gives its id and raw wait status,

@@ -19,7 +19,7 @@ use super::places::Breakpoints;
 use super::shared::Shared;
 use super::watch::Watch;
 use crate::coverage::{Attachment, Coverage};
-use crate::{Config, Error, Instance, Launch, Output, Sandbox};
+use crate::{Config, Error, Instance, Launch, Output, Sandbox, SandboxKind};
 
 /// Why a session cannot go on.
 #[derive(Debug)]
@@ -55,6 +55,7 @@ pub struct Session {
     instance: Instance,
     shared: Shared,
     settings: Settings,
+    sandbox_kind: SandboxKind,
     translates: bool,
     /// Where the server has mapped the code cache, or zero.
     code_cache: u64,
@@ -116,6 +117,7 @@ impl Session {
             instance,
             shared,
             settings,
+            sandbox_kind: sandbox.kind(),
             translates: translate,
             code_cache: 0,
             output: pipes,
@@ -174,7 +176,7 @@ impl Session {
         let lost = |cause| Lost::Broken(format!("cannot follow it through execve: {cause}"));
         // Any earlier run may have written over them.
         self.shared.set_settings(self.settings);
-        if !inject::follow_exec(&self.shared, process).map_err(lost)? {
+        if !inject::follow_exec(&self.shared, process, self.sandbox_kind).map_err(lost)? {
             return Ok(());
         }
         if process == self.server() {
