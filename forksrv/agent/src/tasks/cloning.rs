@@ -13,14 +13,16 @@ static FRAMES: Global<[u8; STACK.len]> = Global::new([0; _]);
 
 /// `clone` on the caller's own stack. With `CLONE_VM` the flags must also hold `CLONE_VFORK`, and no such call
 /// may be under way in a parent.
-pub fn clone_process(flags: u32, parent_tid: u64, child_tid: u64, wanted_id: u32) -> Reply {
+pub fn clone_process(flags: u32, parent_tid: u64, child_tid: u64, wanted_id: Option<u32>) -> Reply {
     let make = if flags & CLONE_VM != 0 { call_and_keep_frames } else { kernel::call };
+    let with_any_id = || make(__NR_clone, &kernel::padded([flags.into(), 0, parent_tid, child_tid]));
+    let Some(wanted_id) = wanted_id else { return with_any_id() };
     let pidfd = if flags & CLONE_PIDFD != 0 { parent_tid } else { 0 };
     let (kind, signal) = ((flags & !CSIGNAL).into(), (flags & CSIGNAL).into());
     // A `struct clone_args`.
     let request = [kind, pidfd, child_tid, parent_tid, signal, 0, 0, 0, (&wanted_id).word(), 1];
     match make(__NR_clone3, &kernel::padded([(&request).word(), size_of_val(&request) as u64])) {
-        Err(Stop::Errno(_)) => make(__NR_clone, &kernel::padded([flags.into(), 0, parent_tid, child_tid])),
+        Err(Stop::Errno(_)) => with_any_id(),
         made => made,
     }
 }

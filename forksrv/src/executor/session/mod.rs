@@ -101,6 +101,7 @@ impl Session {
             memory_limit: sandbox.memory_limit().unwrap_or(0),
             identity: sandbox.identity(),
             crash_exit_code: sandbox.crash_exit_code(),
+            has_own_pids: sandbox.kind() == SandboxKind::Namespaces,
             input_is_stdin: sandbox.input_is_stdin(),
             output_is_null: config.output == Output::Discard,
             input_path: [0; _],
