@@ -11,6 +11,9 @@ use forksrv::{Config, Place, Reset, Target, Tracer};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Running the target")]
 pub struct TargetOptions {
+    /// The path at which the target expects its input
+    #[arg(short = 'f', value_name = "FILE")]
+    input_path: Option<PathBuf>,
     /// Limit on the target's address space, in MB or with a suffix k, M, G or T
     #[arg(short = 'm', value_name = "MB", default_value = "none", value_parser = parse_memory)]
     memory: u64,
@@ -86,6 +89,7 @@ impl TargetOptions {
                 program: command.next().unwrap_or_default(),
                 args: command.collect(),
                 env: self.env,
+                input_path: self.input_path,
                 memory_limit: (self.memory != 0).then_some(self.memory),
                 resident_limit: self.rss_limit.map(|limit| if limit == 0 { u64::MAX } else { limit }),
                 rootfs: self.rootfs,

@@ -25,13 +25,38 @@ pub(super) fn c_string(text: impl AsRef<OsStr>) -> Result<CString, Error> {
     CString::new(text.as_ref().as_bytes()).map_err(|_| Error::NulByte(printable_path(text.as_ref())))
 }
 
-fn contains(arg: &OsStr, part: &[u8]) -> bool {
-    arg.as_bytes().windows(part.len()).any(|window| window == part)
+fn find_placeholder(bytes: &[u8]) -> Option<usize> {
+    bytes.windows(PLACEHOLDER.len()).position(|window| window == PLACEHOLDER)
 }
 
-/// Whether `@@` stands in any argument.
-pub(super) fn has_placeholder(target: &Target) -> bool {
-    target.args.iter().any(|arg| contains(arg, PLACEHOLDER))
+impl Target {
+    /// Whether `@@` stands in any argument.
+    pub fn has_placeholder(&self) -> bool {
+        self.args.iter().any(|arg| find_placeholder(arg.as_bytes()).is_some())
+    }
+
+    /// The arguments, with `input` in the place of each `@@`.
+    pub fn args_for(&self, input: &Path) -> impl Iterator<Item = OsString> {
+        self.args.iter().map(move |arg| {
+            let (mut rest, mut filled) = (arg.as_bytes(), OsString::new());
+            while let Some(at) = find_placeholder(rest) {
+                filled.extend([OsStr::from_bytes(&rest[..at]), input.as_os_str()]);
+                rest = &rest[at + PLACEHOLDER.len()..];
+            }
+            filled.push(OsStr::from_bytes(rest));
+            filled
+        })
+    }
+
+    /// What `LD_PRELOAD` becomes, if `AFL_PRELOAD` adds to it.
+    pub fn preload(&self) -> Option<OsString> {
+        let variable = |name: &str| {
+            let given = self.env.iter().rfind(|(given, _)| given == name);
+            given.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
+        };
+        let lists = [variable("AFL_PRELOAD")?].into_iter().chain(variable("LD_PRELOAD"));
+        Some(Vec::from_iter(lists).join(OsStr::new(":")))
+    }
 }
 
 /// The path that an argument may be: all of it, or the value in `--name=value`.
@@ -43,16 +68,7 @@ pub(super) fn path_in(arg: &OsStr) -> &Path {
 
 /// `argv`, with `input` in the place of each `@@`.
 pub(super) fn arguments(target: &Target, input: &Path) -> Result<Vec<CString>, Error> {
-    let fill = |arg: &OsString| {
-        let (mut rest, mut filled) = (arg.as_bytes(), OsString::new());
-        while let Some(at) = rest.windows(PLACEHOLDER.len()).position(|window| window == PLACEHOLDER) {
-            filled.extend([OsStr::from_bytes(&rest[..at]), input.as_os_str()]);
-            rest = &rest[at + PLACEHOLDER.len()..];
-        }
-        filled.push(OsStr::from_bytes(rest));
-        c_string(filled)
-    };
-    std::iter::once(c_string(&target.program)).chain(target.args.iter().map(fill)).collect()
+    [target.program.clone()].into_iter().chain(target.args_for(input)).map(c_string).collect()
 }
 
 /// `envp`, sorted so that its layout does not depend on the shell.
@@ -60,13 +76,7 @@ pub(super) fn environment(target: &Target, temporary: &Path) -> Result<Vec<CStri
     let mut variables: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
     variables.insert("TMPDIR".into(), temporary.into());
     variables.extend(target.env.iter().cloned());
-    if let Some(libraries) = variables.get(OsStr::new("AFL_PRELOAD")).cloned() {
-        let earlier = variables.remove(OsStr::new("LD_PRELOAD"));
-        variables.insert(
-            "LD_PRELOAD".into(),
-            Vec::from_iter([libraries].into_iter().chain(earlier)).join(OsStr::new(":")),
-        );
-    }
+    variables.extend(target.preload().map(|libraries| ("LD_PRELOAD".into(), libraries)));
     if !variables.contains_key(OsStr::new("LD_BIND_LAZY")) {
         variables.entry("LD_BIND_NOW".into()).or_insert_with(|| "1".into());
     }

@@ -35,7 +35,7 @@ pub(super) fn redirect(target: &mut Target, path: &Path) -> Result<PathBuf, Erro
         let option = &arg.as_bytes()[..arg.len() - command::path_in(arg).as_os_str().len()];
         *arg = OsString::from_iter([OsStr::from_bytes(option), OsStr::new("@@")]);
     }
-    if command::has_placeholder(target) {
+    if target.has_placeholder() {
         Ok(name.into())
     } else {
         Err(Error::InputPathNeedsNamespaces(printable_path(path)))

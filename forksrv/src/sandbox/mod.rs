@@ -160,7 +160,7 @@ impl Sandbox {
 
     /// Whether the input file is the target's descriptor 0. [`Instance::input_path`] names it either way.
     pub fn input_is_stdin(&self) -> bool {
-        self.target.input_path.is_none() && !command::has_placeholder(&self.target)
+        self.target.input_path.is_none() && !self.target.has_placeholder()
     }
 
     /// The limit on the target's address space. A launch does not apply it.

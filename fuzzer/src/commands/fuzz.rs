@@ -46,9 +46,6 @@ pub struct Args {
     /// The random seed; with -E, the campaign is repeatable
     #[arg(short = 's', value_name = "SEED")]
     random_seed: Option<u64>,
-    /// The path at which the target expects its input
-    #[arg(short = 'f', value_name = "FILE")]
-    input_path: Option<PathBuf>,
     /// The input file's extension [default: the one that the seeds share]
     #[arg(short = 'e', value_name = "EXT", value_parser = parse_extension, conflicts_with = "input_path")]
     extension: Option<OsString>,
@@ -80,11 +77,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None => Vec::new(),
     };
     seeds.retain(|seed| !seed.ends_with("README.txt") || Some(seed) == args.seeds.as_ref());
+    if let Some(root) = args.seeds.as_ref().filter(|_| seeds.is_empty() && !only_resume) {
+        warn!("-i {} holds no seeds", text::path(root));
+    }
 
     let core = cpu::claim();
     let mut config = args.target.into_config();
     config.cpu = core.as_ref().map(|core| core.number);
-    config.target.input_path = args.input_path;
     config.target.extension = args.extension;
     let interrupted = catch_signals()?;
     let settings = Settings {
