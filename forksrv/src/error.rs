@@ -35,7 +35,9 @@ pub enum Error {
         "--rootfs needs user namespaces ({0}); allow them, or fuzz the image's loader with --library-path"
     )]
     RootfsNeedsNamespaces(String),
-    #[error("{0} cannot be the input file; pass -f a file name outside /dev, /proc and /sys")]
+    #[error(
+        "{0} cannot be the input file; pass -f the name of a file, not of a folder, outside /dev, /proc and /sys"
+    )]
     BadInputPath(String),
     #[error(
         "without user namespaces the input cannot be put at {0}, as that would overwrite the real file; \
@@ -48,9 +50,16 @@ pub enum Error {
     )]
     InputNotRead { path: String, ending: String, stderr: String },
     #[error(
+        "{path} {ending} without opening {input}; check its arguments, give -f the path that it opens, \
+         or leave -f out if it reads stdin{stderr}"
+    )]
+    InputPathNotOpened { path: String, ending: String, input: String, stderr: String },
+    #[error(
         "{path} lacks a library; install it, or name its folder with --env LD_LIBRARY_PATH=FOLDER{stderr}"
     )]
     MissingLibrary { path: String, stderr: String },
+    #[error("{path} {ending} as it started, apparently short of memory; raise -m, or leave it out{stderr}")]
+    TooLittleMemory { path: String, ending: String, stderr: String },
     #[error(
         "{option} {place} is in no code that the target has loaded before its snapshot point; in a stripped \
          binary give MODULE+0xOFFSET, as `ptfuzz showmap --edges` prints it"

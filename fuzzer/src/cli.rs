@@ -1,7 +1,9 @@
 //! The command line: fuzzing by default, and a subcommand for each tool.
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Parser, Subcommand};
 
 use crate::commands;
@@ -39,7 +41,37 @@ enum Tool {
     Doctor(commands::doctor::Args),
 }
 
+/// What to do in place of an option of `afl-fuzz` that ptfuzz lacks.
+fn advice_on(option: &str) -> Option<&'static str> {
+    Some(match option {
+        "-Q" | "-O" | "-U" | "-W" => {
+            "ptfuzz needs no mode for a binary without instrumentation; leave it out"
+        }
+        "-n" => "for a campaign without coverage, pass --tracer none",
+        "-b" => "to choose the core, start ptfuzz under taskset",
+        "-M" | "-S" | "-F" => "ptfuzz does not share finds between campaigns; give each its own -o",
+        "-x" | "-c" | "-l" => "ptfuzz has no dictionaries or comparison solving; put the tokens in seeds",
+        "-p" | "-d" | "-D" | "-L" | "-P" | "-Z" => {
+            "ptfuzz has one schedule and one set of mutations; leave it out"
+        }
+        _ => return None,
+    })
+}
+
 impl Cli {
+    /// Parses a command line, with a tip for those who bring one from AFL++.
+    pub fn read(words: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
+        Self::try_parse_from(words).map_err(|mut error| {
+            if error.kind() == ErrorKind::UnknownArgument
+                && let Some(ContextValue::String(option)) = error.get(ContextKind::InvalidArg)
+                && let Some(advice) = advice_on(option)
+            {
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![advice.into()]));
+            }
+            error
+        })
+    }
+
     /// Does what the command line asks.
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.tool {

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Output;
 
-use crate::support::command::{Campaign, files_in};
+use crate::support::command::{Campaign, files_in, ptfuzz};
 use crate::support::folder;
 use crate::support::sample::{build, sample};
 
@@ -83,6 +83,12 @@ fn a_program_that_never_reads_its_input() {
 }
 
 #[test]
+fn an_input_path_that_the_program_never_opens() {
+    let output = Campaign::new(&["aaa"]).run(&["-f", "elsewhere"], &sample("usage"), &["elsewhere"]);
+    assert_refused(&output, &["without opening elsewhere", "-f"]);
+}
+
+#[test]
 fn seeds_that_all_crash() {
     let output = Campaign::new(&["!", "a!"]).run(BRIEFLY, &sample("threads"), &["@@"]);
     assert_refused(&output, &["seed", "crash", "failed: input.bytes[i] != '!'"]);
@@ -107,5 +113,37 @@ fn an_output_folder_that_holds_something_else() {
         assert_refused(&campaign.run(BRIEFLY, &sample("magic"), &["@@"]), &["-o"]);
         assert_eq!(fs::read_to_string(&thesis).unwrap(), "precious");
         assert_eq!(files_in(&place), [thesis]);
+    }
+}
+
+#[test]
+fn the_inside_of_an_output_folder() {
+    let campaign = Campaign::new(&["aaa"]);
+    campaign.finish(BRIEFLY, &sample("magic"), &["@@"]);
+    let output = ptfuzz().arg("-o").arg(campaign.out().join("default")).arg(sample("magic")).output();
+    assert_refused(&output.unwrap(), &["folder above"]);
+}
+
+#[test]
+fn a_memory_limit_that_the_libraries_do_not_fit() {
+    assert_refused(&Campaign::new(&["aaa"]).run(&["-m", "1"], &sample("magic"), &["@@"]), &["raise -m"]);
+}
+
+#[test]
+fn an_option_that_only_afl_has() {
+    assert_refused(&Campaign::new(&["aaa"]).run(&["-Q"], &sample("magic"), &["@@"]), &["-q", "leave it out"]);
+}
+
+#[test]
+fn a_map_in_the_place_of_an_input_or_the_program() {
+    let (campaign, home) = (Campaign::new(&["aaa"]), folder());
+    let program = home.path().join("link");
+    std::os::unix::fs::symlink(build("overwritten", &["magic.c"]), &program).unwrap();
+    for precious in [&campaign.seeds().join("0"), &program] {
+        let before = fs::read(precious).unwrap();
+        let mut showmap = ptfuzz();
+        showmap.args(["showmap", "-C", "-i"]).arg(campaign.seeds()).arg("-o").arg(precious);
+        assert_refused(&showmap.arg(&program).output().unwrap(), &["overwrite", "-o"]);
+        assert_eq!(fs::read(precious).unwrap(), before);
     }
 }

@@ -318,8 +318,15 @@ fn start_session(
     // The campaign's stderr is /dev/null, so ask the untouched binary what it has to say.
     let said = printable_tail(&Native::from(sandbox.clone()).run(&[], Duration::from_secs(1), true)?.stderr);
     let stderr = if said.is_empty() { said } else { format!("\nits stderr:\n{said}") };
-    Err(if stderr.contains("error while loading shared libraries") {
+    let blames_memory =
+        ["failed to map", "memory", "alloc"].iter().any(|sign| stderr.to_lowercase().contains(sign));
+    Err(if config.target.memory_limit.is_some() && blames_memory {
+        Error::TooLittleMemory { path, ending, stderr }
+    } else if stderr.contains("error while loading shared libraries") {
         Error::MissingLibrary { path, stderr }
+    } else if let Some(input) = config.target.input_path.as_ref().filter(|_| !config.target.has_placeholder())
+    {
+        Error::InputPathNotOpened { path, ending, input: printable_path(input), stderr }
     } else {
         Error::InputNotRead { path, ending, stderr }
     })

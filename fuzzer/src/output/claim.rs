@@ -19,6 +19,11 @@ const LOCK_PAUSE: Duration = Duration::from_millis(20);
 pub fn claim(root: &Path, instance: &Path) -> Result<File> {
     let name = text::path(instance);
     if !instance.exists() {
+        ensure!(
+            !root.join(FORMAT_FILE).exists(),
+            "{} is the inside of an output folder; to resume that campaign, give -o the folder above it",
+            text::path(root),
+        );
         let is_stranger = |path: &Path| !path.join("queue").is_dir() && !path.ends_with("lost+found");
         let is_hidden = |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
         let entries = fs::read_dir(root).into_iter().flatten().flatten();
