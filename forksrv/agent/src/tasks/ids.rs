@@ -84,8 +84,8 @@ impl Ids {
         }
     }
 
-    /// The id for the run's next process.
-    pub fn next_child(&self) -> u32 {
+    /// Tells the fuzzer that the run makes another process, and gives the id for it.
+    pub fn count_child(&self) -> u32 {
         (self.main.0 + 1).wrapping_add(self.earlier).wrapping_add(mailbox().forks.fetch_add(1, Relaxed))
     }
 }

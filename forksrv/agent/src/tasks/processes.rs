@@ -54,12 +54,8 @@ impl Agent {
         flags: u32,
         &[asked, stack, parent_tid, child_tid, ..]: &[u64; 6],
     ) -> Reply {
-        let pid = clone_process(
-            flags,
-            parent_tid,
-            child_tid,
-            self.settings.has_own_pids.then(|| self.ids.next_child()),
-        )?;
+        let id = self.ids.count_child();
+        let pid = clone_process(flags, parent_tid, child_tid, self.settings.has_own_pids.then_some(id))?;
         self.ids.has_children = pid != 0;
         if pid == 0 {
             self.role = role;
