@@ -14,6 +14,9 @@ pub const LEAST_DESCRIPTORS: u64 = ptfuzz_abi::layout::CONTROL_FD as u64 + 1;
 /// The address space that ptfuzz takes in a target, in bytes.
 pub const LEAST_ADDRESS_SPACE: u64 = ptfuzz_abi::layout::CODE_CACHE.end() as u64;
 
+/// How much of each of its output streams is kept, by the executor and by a native run alike.
+pub const MAX_OUTPUT_LEN: usize = 64 << 20;
+
 /// The program under test and the world that it runs in.
 #[derive(Clone, Debug, Default)]
 pub struct Target {

@@ -5,8 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-/// More than this of a stream is dropped.
-const MAX_KEPT: usize = 64 << 20;
+use crate::config::MAX_OUTPUT_LEN;
 
 struct Streams {
     pipes: [PipeReader; 2],
@@ -20,8 +19,8 @@ impl Streams {
         let mut open = false;
         for (pipe, bytes) in self.pipes.iter().zip(&mut *unclaimed) {
             // An empty pipe ends the reading with an error, a closed one without.
-            open |= !matches!(pipe.take(MAX_KEPT as u64).read_to_end(bytes), Ok(..MAX_KEPT));
-            bytes.truncate(MAX_KEPT);
+            open |= !matches!(pipe.take(MAX_OUTPUT_LEN as u64).read_to_end(bytes), Ok(..MAX_OUTPUT_LEN));
+            bytes.truncate(MAX_OUTPUT_LEN);
         }
         claim(&mut unclaimed);
         open

@@ -31,9 +31,9 @@ pub struct Native {
 pub struct NativeRun {
     /// A crash of any process, or else how the first process ended.
     pub outcome: Outcome,
-    /// Its first 16 MiB.
+    /// Its first 64 MiB.
     pub stdout: Vec<u8>,
-    /// Its last 16 MiB.
+    /// Its last 64 MiB.
     pub stderr: Vec<u8>,
     /// For a crash, where in the program it happened, if that can be told.
     pub fault: Option<FaultPlace>,

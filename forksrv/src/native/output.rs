@@ -7,7 +7,7 @@ use std::time::Instant;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, read};
 
-const MAX_KEPT: usize = 16 << 20;
+use crate::config::MAX_OUTPUT_LEN;
 
 pub(super) struct Capture([PipeReader; 2]);
 
@@ -50,9 +50,11 @@ impl Capture {
             for (stream, pipe) in self.0.iter().enumerate() {
                 match read(pipe, &mut buffer[..]) {
                     Ok(0) => closed += 1,
-                    Ok(len) if stream == 0 => stdout.extend(&buffer[..len.min(MAX_KEPT - stdout.len())]),
+                    Ok(len) if stream == 0 => {
+                        stdout.extend(&buffer[..len.min(MAX_OUTPUT_LEN - stdout.len())])
+                    }
                     Ok(len) => {
-                        stderr.drain(..(stderr.len() + len).saturating_sub(MAX_KEPT));
+                        stderr.drain(..(stderr.len() + len).saturating_sub(MAX_OUTPUT_LEN));
                         stderr.extend(&buffer[..len]);
                     }
                     Err(Errno::AGAIN) => {}

@@ -95,9 +95,9 @@ fn a_run_that_never_ends_times_out() {
 
 #[test]
 fn output_is_bounded() {
-    let flood = "echo first; head -c 17M /dev/zero; head -c 17M /dev/zero >&2; echo last >&2";
+    let flood = "echo first; head -c 65M /dev/zero; head -c 65M /dev/zero >&2; echo last >&2";
     let run = Native::new(&shell(flood)).unwrap().run(b"", LIMIT, false).unwrap();
-    assert_eq!((run.stdout.len(), run.stderr.len()), (16 << 20, 16 << 20));
+    assert_eq!((run.stdout.len(), run.stderr.len()), (64 << 20, 64 << 20));
     assert!(run.stdout.starts_with(b"first") && run.stderr.ends_with(b"last\n"));
 }
 
