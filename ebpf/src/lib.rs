@@ -22,6 +22,8 @@ pub use self::unavailable::Unavailable;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/observer.o"));
 
+const FAULT_HOOK: &str = "signal_deliver";
+
 /// Whether the observer can run here. It really loads it, and unloads it again.
 pub fn probe() -> Result<(), Unavailable> {
     Observer::load(&Faults::default()).map(drop)
@@ -38,14 +40,15 @@ pub struct Faults {
 
 /// The loaded observer. It reports nothing until it is told whom to [`follow`](Self::follow).
 pub struct Observer {
-    _programs: Ebpf,
+    programs: Ebpf,
+    reports_faults: bool,
     trees: HashMap<MapData, i32, u32>,
     events: RingBuf<MapData>,
     dropped: MmapRaw,
 }
 
 impl Observer {
-    /// Loads and attaches the kernel side.
+    /// Loads the kernel side, and attaches all of it but what [`Self::report_faults`] does.
     pub fn load(faults: &Faults) -> Result<Self, Unavailable> {
         Unavailable::check()?;
         let namespace = std::fs::metadata("/proc/self/ns/pid").map_err(Unavailable::from_error)?.ino();
@@ -64,10 +67,10 @@ impl Observer {
         // Each program has the name of its tracepoint.
         for (name, program) in ebpf.programs_mut() {
             let program: &mut BtfTracePoint = program.try_into().map_err(Unavailable::from_error)?;
-            program
-                .load(name, &kernel_types)
-                .and_then(|()| program.attach())
-                .map_err(Unavailable::from_error)?;
+            program.load(name, &kernel_types).map_err(Unavailable::from_error)?;
+            if name != FAULT_HOOK {
+                program.attach().map_err(Unavailable::from_error)?;
+            }
         }
 
         let maps = ["trees", "events", "dropped"].map(|name| ebpf.take_map(name));
@@ -82,8 +85,20 @@ impl Observer {
                 .len(size_of::<u64>())
                 .map_raw_read_only(&dropped.fd().as_fd())
                 .map_err(Unavailable::from_error)?,
-            _programs: ebpf,
+            programs: ebpf,
+            reports_faults: false,
         })
+    }
+
+    /// Reports faults from now on. That costs each signal on the host about 0.15 µs, so it waits until needed.
+    pub fn report_faults(&mut self) -> std::io::Result<()> {
+        if !std::mem::replace(&mut self.reports_faults, true) {
+            let program = self.programs.program_mut(FAULT_HOOK).expect("the kernel side defines it");
+            <&mut BtfTracePoint>::try_from(program)
+                .and_then(BtfTracePoint::attach)
+                .map_err(std::io::Error::other)?;
+        }
+        Ok(())
     }
 
     /// Follows the process behind `pidfd`, which has one thread, and all that it starts from now on.

@@ -11,7 +11,10 @@ const TREE: u32 = 7;
 
 fn load(ignored_handlers: std::ops::Range<u64>) -> Option<Observer> {
     match Observer::load(&Faults { signals: 1 << (libc::SIGSEGV - 1), ignored_handlers }) {
-        Ok(observer) => Some(observer),
+        Ok(mut observer) => {
+            observer.report_faults().unwrap();
+            Some(observer)
+        }
         Err(Unavailable::Rejected(why)) => panic!("{why}"),
         Err(why) => writeln!(std::io::stderr(), "SKIPPED: the observer: {why}").map(|()| None).unwrap(),
     }

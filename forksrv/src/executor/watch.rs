@@ -50,6 +50,11 @@ impl Watch {
         self.observer.follow(pidfd, self.tree)
     }
 
+    /// Call when a process executes a program, which may get no agent to see its faults.
+    pub fn report_faults(&mut self) -> std::io::Result<()> {
+        self.observer.report_faults()
+    }
+
     pub fn dropped(&self) -> u64 {
         self.observer.dropped()
     }

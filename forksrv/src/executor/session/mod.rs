@@ -183,6 +183,7 @@ impl Session {
         if process == self.server() {
             return self.start_first_agent(process).map_err(lost);
         }
+        self.watch.iter_mut().try_for_each(Watch::report_faults).map_err(lost)?;
         let code_cache = inject::place_code_cache(process).map_err(lost)?;
         let target = Attachment { process, image: NO_IMAGE, shared: &self.shared, code_cache };
         match coverage.map(|coverage| coverage.adopt(target)).transpose()?.flatten() {
