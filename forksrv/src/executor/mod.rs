@@ -54,7 +54,6 @@ pub struct Executor {
     restores: Restores,
     /// How many inputs to hand over at a time.
     batch_len: usize,
-    elapsed: Duration,
     output: [Vec<u8>; 2],
 }
 
@@ -104,7 +103,6 @@ impl Executor {
             coverage,
             restores: Restores::default(),
             batch_len: MAX_BATCH,
-            elapsed: Duration::ZERO,
             output: Default::default(),
         })
     }
@@ -191,12 +189,11 @@ impl Executor {
                     // A wild write or jump is the likely cause, and a native run will tell.
                     Lost::Broken(_) => Outcome::Crashed(libc::SIGSEGV),
                 };
-                Ok(Report { outcome, elapsed: limit, obstacle: None })
+                Ok(Report { outcome, obstacle: None })
             })?;
         (0..self.session.position).for_each(|_| self.restores.record(None));
         let declined = (self.config.reset == Some(Reset::Fork)).then_some(Obstacle::Declined);
         self.restores.record(self.session.taint.or(declined).or(report.obstacle));
-        self.elapsed = report.elapsed;
         if let Some(pipes) = &self.session.output {
             self.output = pipes.take();
         }
@@ -228,11 +225,6 @@ impl Executor {
     /// The filters and the code that [`Self::last_trace`] is decoded with.
     pub fn traced_code(&mut self) -> Option<TracedCode> {
         self.coverage.traced_code()
-    }
-
-    /// How long the target ran in the last [`Self::run`].
-    pub fn elapsed(&self) -> Duration {
-        self.elapsed
     }
 
     /// The last run's stdout and stderr, under [`Output::Capture`](crate::Output).

@@ -16,7 +16,6 @@ use crate::executor::watch::Watch;
 /// How a run went.
 pub struct Report {
     pub outcome: Outcome,
-    pub elapsed: Duration,
     /// Why the worker did not restore itself.
     pub obstacle: Option<Obstacle>,
 }
@@ -74,7 +73,7 @@ impl Session {
             End::Signalled(signal) => Outcome::from_signal(signal.into()),
             End::Stopped => Outcome::TimedOut,
         };
-        Ok(Report { outcome, elapsed, obstacle })
+        Ok(Report { outcome, obstacle })
     }
 
     pub(super) fn write_input_file(&mut self, input: &[u8]) {
