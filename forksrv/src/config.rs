@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::Place;
+use crate::{Activation, Listen, Place};
 
 /// The longest input that a target can be given.
 pub const MAX_INPUT_LEN: usize = ptfuzz_abi::layout::INPUT.len;
@@ -30,6 +30,10 @@ pub struct Target {
     pub input_path: Option<PathBuf>,
     /// The input file's extension, without the dot.
     pub extension: Option<OsString>,
+    /// For a daemon, the socket on which it takes its input, which is then a [conversation](crate::conversation).
+    pub listen: Option<Listen>,
+    /// How it is given that socket, if it does not open it.
+    pub activation: Option<Activation>,
     /// The limit on its address space, in bytes.
     pub memory_limit: Option<u64>,
     /// The limit on the memory that its processes really use, in bytes. `None` is a quarter of the machine's.

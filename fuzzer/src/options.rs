@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use forksrv::{Config, Place, Reset, Target, Tracer};
+use forksrv::{Activation, Config, Listen, Place, Reset, Target, Tracer};
 
 /// The target and how to run it.
 #[derive(clap::Args)]
@@ -14,6 +14,12 @@ pub struct TargetOptions {
     /// The path at which the target expects its input
     #[arg(short = 'f', value_name = "FILE")]
     input_path: Option<PathBuf>,
+    /// The target is a daemon that takes its input on tcp:PORT, udp:PORT or unix:PATH
+    #[arg(long, value_name = "SOCKET", conflicts_with = "input_path")]
+    listen: Option<Listen>,
+    /// Open that socket for the daemon, as inetd or systemd would
+    #[arg(long, value_enum, requires = "listen")]
+    activation: Option<ActivationChoice>,
     /// Limit on the target's address space, in MB or with a suffix k, M, G or T
     #[arg(short = 'm', value_name = "MB", default_value = "none", value_parser = parse_memory)]
     memory: u64,
@@ -80,6 +86,14 @@ enum ResetChoice {
     Fork,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum ActivationChoice {
+    /// The connection is its stdin and stdout
+    Inetd,
+    /// The listening socket is descriptor 3
+    Systemd,
+}
+
 impl TargetOptions {
     /// The executor's settings, as far as these options decide them.
     pub fn into_config(self) -> Config {
@@ -90,6 +104,11 @@ impl TargetOptions {
                 args: command.collect(),
                 env: self.env,
                 input_path: self.input_path,
+                listen: self.listen,
+                activation: self.activation.map(|choice| match choice {
+                    ActivationChoice::Inetd => Activation::Inetd,
+                    ActivationChoice::Systemd => Activation::Systemd,
+                }),
                 memory_limit: (self.memory != 0).then_some(self.memory),
                 resident_limit: self.rss_limit.map(|limit| if limit == 0 { u64::MAX } else { limit }),
                 rootfs: self.rootfs,

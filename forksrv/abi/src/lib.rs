@@ -3,6 +3,7 @@
 
 pub mod buckets;
 pub mod context;
+pub mod conversation;
 pub mod crash;
 pub mod identity;
 pub mod layout;
