@@ -16,8 +16,8 @@ use tracing::{info, warn};
 
 use crate::campaign::{Campaign, Settings, TimeLimit};
 use crate::mutate::Lengths;
-use crate::options::{TargetOptions, tracer_name};
-use crate::output::{OutputFolder, Shelf, Stats};
+use crate::options::tracer_name;
+use crate::output::{OutputFolder, Recipe, RecordedOptions, Shelf, Stats};
 use crate::runner::LiveRunner;
 use crate::{cpu, inputs, logging, text};
 
@@ -56,7 +56,7 @@ pub struct Args {
     #[arg(short = 'G', value_name = "LEN", default_value_t = 1 << 20, value_parser = length_parser())]
     max_len: usize,
     #[command(flatten)]
-    target: TargetOptions,
+    target: RecordedOptions,
 }
 
 fn length_parser() -> RangedU64ValueParser<usize> {
@@ -82,7 +82,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 
     let core = cpu::claim();
-    let mut config = args.target.into_config();
+    let mut config = args.target.options.into_config();
     config.cpu = core.as_ref().map(|core| core.number);
     config.target.extension = args.extension;
     let interrupted = catch_signals()?;
@@ -103,8 +103,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let command = [&config.target.program].into_iter().chain(&config.target.args).cloned().collect();
     let mut folder = OutputFolder::open(&args.output, command)?;
     let is_shared = core.as_ref().is_some_and(|core| core.is_shared);
-    let result =
-        check_folder(&folder, only_resume).and_then(|()| fuzz(config, settings, &mut folder, is_shared));
+    let result = check_folder(&folder, only_resume)
+        .and_then(|()| fuzz(config, args.target.recipe, settings, &mut folder, is_shared));
     folder.remove_if_unused();
     match result {
         Ok(stats) => summarise(&stats, &folder),
@@ -140,6 +140,7 @@ fn check_folder(folder: &OutputFolder, only_resume: bool) -> Result<()> {
 
 fn fuzz(
     mut config: Config,
+    mut recipe: Recipe,
     settings: Settings,
     folder: &mut OutputFolder,
     shares_core: bool,
@@ -164,6 +165,8 @@ fn fuzz(
     if folder.note_program(&std::fs::read(program.root().on_host(program.path()))?)? {
         info!("the target has changed since the last session, so its coverage is measured afresh");
     }
+    recipe.extension = config.target.extension.clone();
+    folder.note_recipe(&recipe)?;
     folder.begin(config.target)?;
     Campaign::new(settings, &mut runner, folder).run()
 }

@@ -2,7 +2,10 @@
 
 mod claim;
 mod names;
+mod recipe;
 mod replay;
+#[allow(dead_code)]
+mod saved;
 mod stats;
 #[cfg(test)]
 mod tests;
@@ -15,6 +18,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use forksrv::Target;
 pub use names::{Label, Origin, id_of, parent_of};
+pub use recipe::{Recipe, RecordedOptions};
+#[allow(unused_imports)]
+pub use saved::SavedCampaign;
 pub use stats::{History, Stats};
 
 use crate::text;
@@ -23,6 +29,7 @@ const INSTANCE: &str = "default";
 /// Every file is written under this name, then renamed. The lock makes one name enough.
 const TEMPORARY: &str = ".writing";
 const PROGRAM_HASH: &str = "program_hash";
+const RECIPE: &str = "target_options";
 const CRASHES_README: &str = "\
 Each id:* file here crashed the untouched program in a new process. sig: gives the signal, or is 00 for a panic,
 a sanitizer's report or --crash-exit-code. ../reports has a page for each, with the command that replays it.
@@ -134,6 +141,11 @@ impl OutputFolder {
         self.write("plot_data", if plot.is_empty() { stats::PLOT_HEADER.as_bytes() } else { &plot })
     }
 
+    /// Records how the target is run, for the commands that are given only this folder.
+    pub fn note_recipe(&self, recipe: &Recipe) -> Result<()> {
+        self.write(RECIPE, &recipe.to_bytes())
+    }
+
     /// Records the program's bytes by their hash, and tells whether the last session had others.
     pub fn note_program(&self, bytes: &[u8]) -> Result<bool> {
         let hash = format!("{:032x}\n", twox_hash::XxHash3_128::oneshot(bytes));
@@ -151,7 +163,7 @@ impl OutputFolder {
         for shelf in Shelf::ALL {
             let _ = fs::remove_dir(self.path(shelf));
         }
-        for file in ["cmdline", "fuzzer_setup", "plot_data", PROGRAM_HASH] {
+        for file in ["cmdline", "fuzzer_setup", "plot_data", PROGRAM_HASH, RECIPE] {
             let _ = fs::remove_file(self.instance.join(file));
         }
         // Whatever else is here would look foreign without the format file.
@@ -179,12 +191,7 @@ impl OutputFolder {
 
     /// The inputs on a shelf: those with no id, then the others by id.
     pub fn files(&self, shelf: Shelf) -> Result<Vec<PathBuf>> {
-        let path = self.path(shelf);
-        let entries = fs::read_dir(&path).with_context(|| format!("cannot read {}", text::path(&path)))?;
-        let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
-        files.retain(|file| file.is_file() && !file.ends_with("README.txt"));
-        files.sort_by_cached_key(|file| (id_of(file), file.clone()));
-        Ok(files)
+        inputs_in(&self.path(shelf))
     }
 
     /// Saves an input under the shelf's next id, and returns that id and the path.
@@ -255,6 +262,14 @@ impl OutputFolder {
     fn write(&self, name: &str, content: &[u8]) -> Result<()> {
         write_atomically(&self.instance, &self.instance.join(name), content, false)
     }
+}
+
+fn inputs_in(shelf: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(shelf).with_context(|| format!("cannot read {}", text::path(shelf)))?;
+    let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
+    files.retain(|file| file.is_file() && !file.ends_with("README.txt"));
+    files.sort_by_cached_key(|file| (id_of(file), file.clone()));
+    Ok(files)
 }
 
 /// Readers see the old content of `path` or the new, never a part. `durable` also holds through a power cut.

@@ -1,0 +1,87 @@
+//! A running or finished campaign as other commands see it. Nothing here locks or writes.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use forksrv::Config;
+use tracing::warn;
+
+use super::claim::FORMAT_FILE;
+use super::{INSTANCE, RECIPE, Recipe, Shelf, inputs_in};
+use crate::text;
+
+/// Stands in for the time limit of a campaign that stopped before it had chosen one.
+const FALLBACK_TIME_LIMIT: Duration = Duration::from_secs(1);
+
+/// One `OUT/NAME`.
+#[derive(Clone, Debug)]
+pub struct SavedCampaign {
+    instance: PathBuf,
+}
+
+impl SavedCampaign {
+    /// The campaign at `OUT/NAME`, or all of those in `OUT` with `default` first. There is at least one.
+    pub fn open_all(folder: &Path) -> Result<Vec<Self>> {
+        let advice = "pass the folder that the campaign had as -o";
+        let unreadable = || format!("cannot read {}; {advice}", text::path(folder));
+        let root = folder.canonicalize().with_context(unreadable)?;
+        if let Some(only) = Self::at(&root) {
+            return Ok(vec![only]);
+        }
+        let entries = fs::read_dir(&root).with_context(unreadable)?.flatten();
+        let mut all: Vec<_> = entries.filter_map(|entry| Self::at(&entry.path())).collect();
+        all.sort_by_key(|saved| (!saved.instance.ends_with(INSTANCE), saved.instance.clone()));
+        ensure!(!all.is_empty(), "{} holds no ptfuzz campaign; {advice}", text::path(folder));
+        Ok(all)
+    }
+
+    /// The campaign that `file` belongs to.
+    pub fn around(file: &Path) -> Option<Self> {
+        file.canonicalize().ok()?.ancestors().skip(1).take(3).find_map(Self::at)
+    }
+
+    fn at(instance: &Path) -> Option<Self> {
+        instance.join(FORMAT_FILE).is_file().then(|| Self { instance: instance.to_owned() })
+    }
+
+    /// `OUT/NAME`, absolute.
+    pub fn path(&self) -> &Path {
+        &self.instance
+    }
+
+    /// The inputs on a shelf, by id, with absolute paths.
+    pub fn files(&self, shelf: Shelf) -> Result<Vec<PathBuf>> {
+        let path = self.instance.join(shelf.name());
+        if path.exists() { inputs_in(&path) } else { Ok(Vec::new()) }
+    }
+
+    pub fn recipe(&self) -> Result<Recipe> {
+        let path = self.instance.join(RECIPE);
+        let advice = "resume the campaign once, which writes it again";
+        let bytes =
+            fs::read(&path).with_context(|| format!("cannot read {}; {advice}", text::path(&path)))?;
+        Recipe::from_bytes(&bytes).with_context(|| format!("{} is damaged; {advice}", text::path(&path)))
+    }
+
+    /// The campaign's settings for its target. This process moves to the folder that the campaign was started
+    /// in, so make the user's other paths absolute first.
+    pub fn enter(&self) -> Result<Config> {
+        let recipe = self.recipe()?;
+        if let Err(error) = std::env::set_current_dir(&recipe.directory) {
+            let directory = text::path(&recipe.directory);
+            warn!("the campaign was started in {directory} ({error}), so the target runs from here instead");
+        }
+        recipe.config()
+    }
+
+    /// The time limit for one run under the executor.
+    pub fn time_limit(&self) -> Duration {
+        let stats = fs::read(self.instance.join("fuzzer_stats")).unwrap_or_default();
+        let stats = String::from_utf8_lossy(&stats);
+        let value = stats.lines().find_map(|line| line.strip_prefix("exec_timeout")?.split_once(':'));
+        let millis = value.and_then(|(_, millis)| millis.trim().parse::<u32>().ok());
+        millis.map_or(FALLBACK_TIME_LIMIT, |millis| Duration::from_millis(millis.into()))
+    }
+}
