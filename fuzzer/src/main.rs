@@ -13,6 +13,7 @@ mod mutate;
 mod options;
 mod output;
 mod runner;
+mod stage;
 mod text;
 
 use std::io::{self, Write};

@@ -11,6 +11,7 @@ use crate::corpus::{Cost, Entry};
 use crate::coverage::Novelty;
 use crate::output::{Label, Origin, Shelf};
 use crate::runner::Runner;
+use crate::stage::Stage;
 
 /// Runs after the first. Few are needed, since every run starts from the same state.
 const REPEATS: usize = 3;
@@ -35,6 +36,8 @@ impl<R: Runner> Campaign<'_, R> {
         let (id, path) = self.folder.save(Shelf::Queue, &label, input)?;
         if depth > 1 {
             self.note_find();
+            self.history.stages[self.stage].finds += 1;
+            self.rations.reward(self.stage, calibration.new_edge);
         }
         self.enqueue(input, &calibration, id, path, depth);
         Ok(calibration.time)
@@ -42,7 +45,10 @@ impl<R: Runner> Campaign<'_, R> {
 
     /// Repeats the last run, masks the cells that vary and marks the rest as seen.
     pub(super) fn calibrate(&mut self, input: &[u8], first: Run, origin: Origin) -> Result<Calibration> {
-        let started = self.now;
+        self.in_stage(Stage::Calibrate, |it| it.repeat(input, first, origin))
+    }
+
+    fn repeat(&mut self, input: &[u8], first: Run, origin: Origin) -> Result<Calibration> {
         let hits = self.sorted_hits();
         let new_edge = self.virgin.merge(&hits) == Novelty::Edge;
         // In a repeatable campaign the cost of the first may be that of part of a batch.
@@ -63,7 +69,6 @@ impl<R: Runner> Campaign<'_, R> {
                 }
             }
         }
-        self.history.calibration_time += Duration::from_nanos(self.now - started);
         Ok(Calibration { hits, cost, time: Duration::from_nanos(time), variable, new_edge })
     }
 

@@ -191,7 +191,7 @@ impl<R: Runner> Campaign<'_, R> {
         }
         self.time_limit = self.settings.time_limit.settle(&state.seed_times);
         // Whatever the seeds cost says nothing about their mutants.
-        self.ledger = Default::default();
+        (self.ledger, self.rations) = Default::default();
         info!(
             "{} with {entries} in the corpus, {} edges and a time limit of {} ms",
             if state.is_resuming { "resuming" } else { "starting" },

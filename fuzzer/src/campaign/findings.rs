@@ -253,7 +253,7 @@ impl<R: Runner> Campaign<'_, R> {
     fn book(&mut self, started: u64, estimate: Cost) -> Cost {
         self.now = self.runner.clock();
         let cost = if self.settings.repeatable { estimate } else { self.now - started };
-        self.ledger.total += cost;
+        self.spend(cost, self.now - started);
         cost
     }
 

@@ -20,7 +20,6 @@ pub fn estimate(hits: &[Hit], len: usize) -> Cost {
 #[derive(Default)]
 pub struct Ledger {
     pub total: Cost,
-    pub trimming: Cost,
     /// Mutants that timed out, or ran far longer than their parents.
     pub slow_mutants: Cost,
     pub crash_checks: Cost,
@@ -28,10 +27,6 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn may_trim(&self) -> bool {
-        self.trimming <= self.total / 16 + 10 * MILLISECOND
-    }
-
     pub fn slow_mutants_are_a_burden(&self) -> bool {
         self.slow_mutants > self.total / 8
     }

@@ -4,12 +4,15 @@
 //! may be interesting comes back to [`Campaign::judge`], which hands it to [`admission`] or [`findings`].
 
 mod admission;
+mod breed;
 mod dry_run;
 #[cfg(test)]
 mod fake;
 mod findings;
 mod ledger;
+mod rations;
 mod report;
+mod stages;
 #[cfg(test)]
 mod tests;
 mod time_limit;
@@ -28,9 +31,10 @@ pub use time_limit::TimeLimit;
 use crate::corpus::{Corpus, Cost, Favourites, Schedule};
 use crate::coverage::VirginMap;
 use crate::dice::Dice;
-use crate::mutate::{LengthLimit, Lengths};
+use crate::mutate::{LengthLimit, Lengths, Tokens};
 use crate::output::{History, Origin, OutputFolder, Stats};
 use crate::runner::Runner;
+use crate::stage::Stage;
 
 /// What the user asked of a campaign.
 pub struct Settings {
@@ -59,6 +63,11 @@ pub struct Campaign<'a, R> {
     favourites: Favourites,
     schedule: Schedule,
     length_limit: LengthLimit,
+    tokens: Tokens,
+    rations: rations::Rations,
+    /// The stage that runs, finds and time are booked to, and the clock when it took over.
+    stage: Stage,
+    stage_started: u64,
     findings: findings::Findings,
     ledger: ledger::Ledger,
     reporter: report::Reporter,
@@ -102,6 +111,10 @@ impl<'a, R: Runner> Campaign<'a, R> {
             favourites: Favourites::default(),
             schedule,
             length_limit: LengthLimit::new(settings.lengths),
+            tokens: Tokens::default(),
+            rations: rations::Rations::default(),
+            stage: Stage::Calibrate,
+            stage_started: now,
             findings: findings::Findings::default(),
             ledger: ledger::Ledger::default(),
             reporter: report::Reporter::new(&history, now),
@@ -119,7 +132,7 @@ impl<'a, R: Runner> Campaign<'a, R> {
 
     /// Fuzzes until asked to stop, and returns the final figures. They are written out after an error too.
     pub fn run(mut self) -> Result<Stats> {
-        let fuzzed = self.dry_run().and_then(|()| self.fuzz());
+        let fuzzed = self.dry_run().and_then(|()| self.in_stage(Stage::Havoc, Self::fuzz));
         let stats = self.stats();
         let published = self.folder.publish(&stats);
         fuzzed.and(published).map(|()| stats)
@@ -190,11 +203,19 @@ impl<'a, R: Runner> Campaign<'a, R> {
         let timeout = if outcome == Outcome::TimedOut { ledger::ESTIMATED_TIMEOUT } else { 0 };
         let cost = estimate.map_or(time.max(1), |estimate| estimate + timeout);
         self.history.runs += runs as u64;
-        self.ledger.total += cost;
+        self.history.stages[self.stage].runs += runs as u64;
+        self.spend(cost, time);
         if self.reporter.is_due(self.now) {
             self.report()?;
         }
         Ok(Run { outcome, time, cost, is_whole: self.runner.trace_stats().flaw.is_none() })
+    }
+
+    /// Books what the target has just taken.
+    fn spend(&mut self, cost: Cost, time: u64) {
+        self.ledger.total += cost;
+        self.rations.spend(self.stage, cost);
+        self.reporter.time_in_target += time;
     }
 
     /// Keeps the mutant of the last run if it is worth keeping, and says whether it joined the queue.

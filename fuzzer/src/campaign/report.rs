@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::Campaign;
 use crate::logging;
+use crate::mutate::TokenSource;
 use crate::options::{reset_name, tracer_name};
 use crate::output::{History, Label, Origin, Shelf, Stats};
 use crate::runner::Runner;
@@ -22,6 +23,8 @@ const LOG_PERIODS: (u64, u64) = (5 * SECOND, 60 * SECOND);
 pub(super) struct Reporter {
     pub current_id: u32,
     pub slowest_entry: Duration,
+    /// This session's time in runs of the target, the reset included.
+    pub time_in_target: u64,
     on_terminal: bool,
     started: u64,
     started_unix: u64,
@@ -39,6 +42,7 @@ impl Reporter {
         Self {
             current_id: 0,
             slowest_entry: Duration::ZERO,
+            time_in_target: 0,
             on_terminal: !cfg!(test) && io::stderr().is_terminal(),
             started: now,
             started_unix: unix_time(),
@@ -116,8 +120,13 @@ impl<R: Runner> Campaign<'_, R> {
                 dry_spell: self.dry_spell(),
                 cycles: self.schedule.cycles,
                 cycles_without_finds: self.schedule.cycles_without_finds,
+                stages: self.tallies(),
                 ..self.history
             },
+            overhead: 100.0
+                - 100.0 * reporter.time_in_target as f64 / (self.now - reporter.started).max(1) as f64,
+            learned_tokens: self.tokens.of(TokenSource::Compared).len()
+                + self.tokens.of(TokenSource::Code).len(),
             started: reporter.started_unix,
             now: unix_time(),
             recent_rate: reporter.rate(self.now, self.history.runs, PUBLISH_PERIOD),

@@ -1,13 +1,12 @@
 //! Cuts from an entry what makes no difference to its coverage.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use forksrv::Outcome;
 
 use super::Campaign;
 use crate::output::Origin;
 use crate::runner::Runner;
+use crate::stage::Stage;
 
 const SMALLEST_CUT: usize = 4;
 /// Cuts go from the first of these fractions of the input down to the second: some 500 runs at most.
@@ -17,7 +16,7 @@ const FINEST: usize = 256;
 impl<R: Runner> Campaign<'_, R> {
     /// Trims `input`, which is the entry's, and the entry's file with it.
     pub(super) fn trim(&mut self, index: usize, input: &mut Vec<u8>) -> Result<()> {
-        let (started, spent, len) = (self.runner.clock(), self.ledger.total, input.len());
+        let len = input.len();
         let slots = self.cut_down(index, input)?;
         if input.len() < len {
             let entry = &self.corpus.entries()[index];
@@ -25,8 +24,6 @@ impl<R: Runner> Campaign<'_, R> {
             self.favourites.nominate(index, entry.cost, input.len(), slots);
         }
         self.corpus.set_trimmed(index, input);
-        self.ledger.trimming += self.ledger.total - spent;
-        self.history.trim_time += Duration::from_nanos(self.runner.clock() - started);
         Ok(())
     }
 
@@ -34,7 +31,7 @@ impl<R: Runner> Campaign<'_, R> {
     fn cut_down(&mut self, index: usize, input: &mut Vec<u8>) -> Result<Box<[u32]>> {
         // With no coverage to keep, every cut would pass.
         let entry = &self.corpus.entries()[index];
-        let (origin, depth) = (Origin::Trim { parent: entry.id }, entry.depth + 1);
+        let (origin, depth) = (Origin::Stage { stage: Stage::Trim, parent: entry.id }, entry.depth + 1);
         if input.len() <= SMALLEST_CUT || entry.edges == 0 {
             return Ok(Box::default());
         }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Lengths;
+use super::{Lengths, Tokens};
 use crate::dice::Dice;
 
 /// Values at which comparisons and sizes tend to go wrong. The first 9 fit a byte, the first 19 two.
@@ -28,6 +28,8 @@ enum Edit {
     InsertByte,
     InsertBlock(Source),
     OverwriteBlock(Source),
+    InsertToken,
+    OverwriteToken,
 }
 
 /// Where a block's bytes come from.
@@ -39,7 +41,7 @@ enum Source {
 }
 
 /// Each edit, as often as it should be drawn. More blocks are deleted than inserted, against bloat.
-const EDITS: [Edit; 32] = {
+const EDITS: [Edit; 36] = {
     use {Edit::*, Source::*};
     let weights = [
         (FlipBit, 3),
@@ -60,8 +62,10 @@ const EDITS: [Edit; 32] = {
         (OverwriteBlock(Itself), 2),
         (OverwriteBlock(Donor), 1),
         (OverwriteBlock(OneValue), 1),
+        (InsertToken, 2),
+        (OverwriteToken, 2),
     ];
-    let mut edits = [FlipBit; 32];
+    let mut edits = [FlipBit; 36];
     let (mut row, mut filled) = (0, 0);
     while row < weights.len() {
         let end = filled + weights[row].1;
@@ -80,6 +84,7 @@ pub struct Havoc<'a> {
     pub dice: &'a mut Dice,
     /// Another input, to take blocks from. Never empty.
     pub donor: &'a [u8],
+    pub tokens: &'a Tokens,
     pub lengths: Lengths,
 }
 
@@ -151,6 +156,15 @@ impl Havoc<'_> {
                 let size = self.block_size((len - 1).min(self.supply(source, len)))?;
                 let block = self.place(size, len);
                 self.fill(data, len, block, source);
+            }
+            Edit::InsertToken => {
+                let token = self.tokens.pick(self.dice).filter(|token| token.len() <= room)?;
+                let at = self.insertion_point(len);
+                data.splice(at..at, token.iter().copied());
+            }
+            Edit::OverwriteToken => {
+                let token = self.tokens.pick(self.dice).filter(|token| token.len() <= len)?;
+                data[self.place(token.len(), len)].copy_from_slice(token);
             }
         }
         Some(())
@@ -226,7 +240,8 @@ mod tests {
             let min = dice.between(1, 6);
             let lengths = Lengths { min, max: min + dice.below(12) };
             let (parent, donor) = (vec![1; dice.below(24)], vec![2; dice.between(1, 24)]);
-            Havoc { dice: &mut dice, donor: &donor, lengths }.mutate(&parent, &mut mutant);
+            Havoc { dice: &mut dice, donor: &donor, tokens: &Tokens::default(), lengths }
+                .mutate(&parent, &mut mutant);
             assert!((lengths.min..=lengths.max).contains(&mutant.len()), "{lengths:?} {mutant:?}");
         }
     }
@@ -234,7 +249,9 @@ mod tests {
     #[test]
     fn each_kind_of_edit_happens() {
         let (mut dice, mut mutant) = (Dice::new(5), Vec::new());
-        let mut havoc = Havoc { dice: &mut dice, donor: b"XYZ", lengths: Lengths { min: 1, max: 16 } };
+        let tokens = &Tokens::default();
+        let mut havoc =
+            Havoc { dice: &mut dice, tokens, donor: b"XYZ", lengths: Lengths { min: 1, max: 16 } };
         let mut wanted: Vec<&[u8]> = vec![
             b"ab\x7f\xff\xff\xff",
             b"\xff\xff\xff\x7fef",
@@ -256,7 +273,8 @@ mod tests {
     #[test]
     fn a_step_carries_in_either_byte_order() {
         let mut dice = Dice::new(6);
-        let mut havoc = Havoc { dice: &mut dice, donor: b"X", lengths: Lengths { min: 1, max: 16 } };
+        let tokens = &Tokens::default();
+        let mut havoc = Havoc { dice: &mut dice, tokens, donor: b"X", lengths: Lengths { min: 1, max: 16 } };
         let mut results = std::collections::BTreeSet::new();
         for _ in 0..20 {
             let mut data = [0xff, 0xfe];

@@ -3,7 +3,9 @@
 mod havoc;
 mod length;
 mod splice;
+mod tokens;
 
 pub use havoc::Havoc;
 pub use length::{LengthLimit, Lengths};
 pub use splice::splice;
+pub use tokens::{TokenSource, Tokens};

@@ -3,16 +3,31 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
+use crate::stage::Stage;
+
 /// Leaves room for the other fields within the 255 bytes of a file name.
 const MAX_SEED_NAME: usize = 128;
 
 /// How an input came to be. The numbers are ids in the queue.
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {
-    Seed { name: &'a OsStr },
-    Havoc { parent: u32, edits: usize },
-    Splice { parent: u32, partner: u32, edits: usize },
-    Trim { parent: u32 },
+    Seed {
+        name: &'a OsStr,
+    },
+    Havoc {
+        parent: u32,
+        edits: usize,
+    },
+    Splice {
+        parent: u32,
+        partner: u32,
+        edits: usize,
+    },
+    /// Any other stage.
+    Stage {
+        stage: Stage,
+        parent: u32,
+    },
 }
 
 /// All of a name but its id and extension.
@@ -38,7 +53,9 @@ impl Label<'_> {
             Origin::Splice { parent, partner, edits } => {
                 format!("src:{parent:06}+{partner:06},{when},op:splice,rep:{edits}{coverage}")
             }
-            Origin::Trim { parent } => format!("src:{parent:06},{when},op:trim{coverage}"),
+            Origin::Stage { stage, parent } => {
+                format!("src:{parent:06},{when},op:{}{coverage}", stage.name())
+            }
         };
         let extension = extension.map(|extension| format!(".{}", extension.display()));
         let extension = extension.filter(|extension| !story.ends_with(extension)).unwrap_or_default();

@@ -3,6 +3,8 @@
 use std::fmt::{Display, Write};
 use std::time::Duration;
 
+use crate::stage::{ByStage, Stage, Tally};
+
 pub const PLOT_HEADER: &str = "# relative_time, cycles_done, cur_item, corpus_count, pending_total, \
     pending_favs, map_size, saved_crashes, saved_hangs, max_depth, execs_per_sec, total_execs, edges_found\n";
 
@@ -10,8 +12,7 @@ pub const PLOT_HEADER: &str = "# relative_time, cycles_done, cur_item, corpus_co
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct History {
     pub run_time: Duration,
-    pub calibration_time: Duration,
-    pub trim_time: Duration,
+    pub stages: ByStage<Tally>,
     /// The longest time without a find.
     pub dry_spell: Duration,
     pub runs: u64,
@@ -35,8 +36,10 @@ impl History {
         let seconds = |key| Duration::from_secs(number(key));
         Self {
             run_time: seconds("run_time"),
-            calibration_time: seconds("calibration_time"),
-            trim_time: seconds("trim_time"),
+            stages: ByStage::from_fn(|stage| {
+                let [runs, finds, millis] = stage_keys(stage).map(|key| number(&key));
+                Tally { runs, finds, time: Duration::from_millis(millis) }
+            }),
             dry_spell: seconds("time_wo_finds"),
             runs: number("execs_done"),
             runs_at_last_crash: number("execs_done").saturating_sub(number("execs_since_crash")),
@@ -49,6 +52,10 @@ impl History {
     }
 }
 
+fn stage_keys(stage: Stage) -> [String; 3] {
+    ["runs", "finds", "ms"].map(|figure| format!("stage_{}_{figure}", stage.name()))
+}
+
 /// A campaign's figures at one moment.
 #[derive(Default)]
 pub struct Stats {
@@ -59,6 +66,10 @@ pub struct Stats {
     /// Runs per second: over the last few seconds, and the last minute.
     pub recent_rate: f64,
     pub minute_rate: f64,
+    /// The percentage of this session's time that went to anything but runs of the target.
+    pub overhead: f64,
+    /// Tokens from the target's code and comparisons.
+    pub learned_tokens: usize,
     pub entries: usize,
     pub favoured: usize,
     pub found: usize,
@@ -107,7 +118,8 @@ impl Stats {
 
     pub(super) fn render(&self, banner: &str, command_line: &str) -> String {
         let history = &self.history;
-        let fuzz_time = history.run_time.saturating_sub(history.calibration_time + history.trim_time);
+        let time_in = |stage| history.stages[stage].time;
+        let fuzz_time = history.run_time.saturating_sub(time_in(Stage::Calibrate) + time_in(Stage::Trim));
         let lines: &[(&str, &dyn Display)] = &[
             ("start_time", &self.started),
             ("last_update", &self.now),
@@ -117,10 +129,10 @@ impl Stats {
             ("cycles_wo_finds", &history.cycles_without_finds),
             ("time_wo_finds", &history.dry_spell.as_secs()),
             ("fuzz_time", &fuzz_time.as_secs()),
-            ("calibration_time", &history.calibration_time.as_secs()),
+            ("calibration_time", &time_in(Stage::Calibrate).as_secs()),
             ("cmplog_time", &0),
             ("sync_time", &0),
-            ("trim_time", &history.trim_time.as_secs()),
+            ("trim_time", &time_in(Stage::Trim).as_secs()),
             ("execs_done", &history.runs),
             ("execs_per_sec", &format!("{:.2}", self.rate())),
             ("execs_ps_last_min", &format!("{:.2}", self.minute_rate)),
@@ -149,7 +161,7 @@ impl Stats {
             ("total_edges", &self.known_edges),
             ("var_byte_count", &self.unstable_edges),
             ("havoc_expansion", &0),
-            ("auto_dict_entries", &0),
+            ("auto_dict_entries", &self.learned_tokens),
             ("testcache_size", &self.cached_bytes),
             ("testcache_count", &self.cached),
             ("testcache_evict", &0),
@@ -167,13 +179,20 @@ impl Stats {
             ("traces_lost", &self.traces.lost),
             ("saved_unconfirmed", &self.unconfirmed),
             ("killed_runs", &self.killed_runs),
+            ("fuzzer_overhead", &format!("{:.2}%", self.overhead)),
         ];
         // afl-whatsup puts each value between double quotes and runs the result as shell.
         let is_unsafe = |character: char| character.is_control() || "\"$`\\".contains(character);
-        lines.iter().fold(String::new(), |mut text, (key, value)| {
-            let _ = writeln!(text, "{key:<18}: {}", value.to_string().replace(is_unsafe, "_"));
-            text
-        })
+        let mut text = String::new();
+        let mut add = |key: &str, value: &dyn Display| {
+            let _ = writeln!(text, "{key:<17} : {}", value.to_string().replace(is_unsafe, "_"));
+        };
+        lines.iter().for_each(|(key, value)| add(key, value));
+        for (stage, tally) in history.stages.iter() {
+            let figures = [tally.runs, tally.finds, tally.time.as_millis() as u64];
+            stage_keys(stage).iter().zip(figures).for_each(|(key, figure)| add(key, &figure));
+        }
+        text
     }
 
     pub(super) fn plot_row(&self) -> String {
@@ -196,11 +215,14 @@ mod tests {
 
     #[test]
     fn the_history_survives_a_round_trip() {
-        let [run_time, calibration_time, trim_time, dry_spell] = [90, 2, 3, 4].map(Duration::from_secs);
+        let [run_time, dry_spell] = [90, 4].map(Duration::from_secs);
         let history = History {
             run_time,
-            calibration_time,
-            trim_time,
+            stages: ByStage::from_fn(|stage| Tally {
+                runs: stage as u64,
+                finds: 2,
+                time: Duration::from_millis(3),
+            }),
             dry_spell,
             runs: 500,
             runs_at_last_crash: 6,

@@ -1,0 +1,66 @@
+//! The jobs that a campaign's runs are booked to.
+
+use std::ops::{Index, IndexMut};
+use std::time::Duration;
+
+/// One way to make inputs, or to spend runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Runs seeds, and repeats each find.
+    Calibrate,
+    Trim,
+    Havoc,
+    Splice,
+}
+
+impl Stage {
+    /// In the order of their declaration.
+    pub const ALL: &[Self] = &[Self::Calibrate, Self::Trim, Self::Havoc, Self::Splice];
+
+    /// As in file names and `fuzzer_stats`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Calibrate => "calibrate",
+            Self::Trim => "trim",
+            Self::Havoc => "havoc",
+            Self::Splice => "splice",
+        }
+    }
+}
+
+/// What a stage has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tally {
+    pub runs: u64,
+    /// Inputs that joined the queue.
+    pub finds: u64,
+    pub time: Duration,
+}
+
+/// One `T` for each stage.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ByStage<T>([T; Stage::ALL.len()]);
+
+impl<T> ByStage<T> {
+    pub fn from_fn(value: impl Fn(Stage) -> T) -> Self {
+        Self(std::array::from_fn(|index| value(Stage::ALL[index])))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Stage, &T)> {
+        Stage::ALL.iter().copied().zip(&self.0)
+    }
+}
+
+impl<T> Index<Stage> for ByStage<T> {
+    type Output = T;
+
+    fn index(&self, stage: Stage) -> &T {
+        &self.0[stage as usize]
+    }
+}
+
+impl<T> IndexMut<Stage> for ByStage<T> {
+    fn index_mut(&mut self, stage: Stage) -> &mut T {
+        &mut self.0[stage as usize]
+    }
+}
