@@ -33,6 +33,10 @@ pub struct Cli {
 enum Tool {
     /// Print the coverage of one input, or of each file in a folder
     Showmap(commands::showmap::Args),
+    /// Copy the fewest files of a corpus that keep all of its coverage
+    Cmin(commands::cmin::Args),
+    /// Shrink an input while it keeps its bug, its hang or its coverage
+    Tmin(commands::tmin::Args),
     /// Print the blocks, edges and bitmap slots of a program and its libraries
     Tables(commands::tables::Args),
     /// Print the edges of a recorded Intel PT trace
@@ -77,6 +81,8 @@ impl Cli {
         match self.tool {
             None => commands::fuzz::run(self.fuzz),
             Some(Tool::Showmap(args)) => commands::showmap::run(args),
+            Some(Tool::Cmin(args)) => commands::cmin::run(args),
+            Some(Tool::Tmin(args)) => commands::tmin::run(args),
             Some(Tool::Tables(args)) => commands::tables::run(args),
             Some(Tool::Doctor(args)) => commands::doctor::run(args),
             Some(Tool::Decode(args)) => commands::decode::run(args),

@@ -9,10 +9,13 @@ mod cpu;
 mod dice;
 mod inputs;
 mod logging;
+mod minimise;
 mod mutate;
 mod options;
 mod output;
+mod progress;
 mod runner;
+mod signals;
 mod stage;
 mod text;
 

@@ -4,14 +4,12 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use forksrv::{Config, MAX_INPUT_LEN, Observing, Program};
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use tracing::{info, warn};
 
 use crate::campaign::{Campaign, Settings, TimeLimit};
@@ -19,7 +17,7 @@ use crate::mutate::Lengths;
 use crate::options::tracer_name;
 use crate::output::{OutputFolder, Recipe, RecordedOptions, Shelf, Stats};
 use crate::runner::LiveRunner;
-use crate::{cpu, inputs, logging, text};
+use crate::{cpu, inputs, logging, signals, text};
 
 const UNOBSERVED: &str = "a crash that a 32-bit helper catches, or has in a child of its own, goes unseen";
 
@@ -85,7 +83,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut config = args.target.options.into_config();
     config.cpu = core.as_ref().map(|core| core.number);
     config.target.extension = args.extension;
-    let interrupted = catch_signals()?;
+    let interrupted = signals::catch_stop()?;
     let settings = Settings {
         seeds,
         time_limit: args.time_limit.unwrap_or_default(),
@@ -113,17 +111,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Err(error) => return Err(error),
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Returns the flag that Ctrl-C and SIGTERM set.
-fn catch_signals() -> io::Result<Arc<AtomicBool>> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, interrupted.clone())?;
-    }
-    // Under `ulimit -f`, a write should fail as on a full disk, and not kill the fuzzer.
-    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
-    Ok(interrupted)
 }
 
 fn check_folder(folder: &OutputFolder, only_resume: bool) -> Result<()> {

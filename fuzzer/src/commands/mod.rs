@@ -1,7 +1,10 @@
 //! One file for each command, with its clap `Args` and its `run`.
 
+pub mod cmin;
 pub mod decode;
 pub mod doctor;
 pub mod fuzz;
 pub mod showmap;
 pub mod tables;
+pub mod tmin;
+mod tool;

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use collafl_tables::{Location, SlotMap};
 use forksrv::{Executor, Hit, MAX_INPUT_LEN, Outcome, Output, Program, Target};
 
+use super::tool;
 use crate::options::{TargetOptions, reset_name, tracer_name};
 use crate::{coverage, inputs, text};
 
@@ -35,10 +36,9 @@ pub struct Args {
     /// Hide the target's output and exit status
     #[arg(short = 'q')]
     quiet: bool,
-    /// Time limit for each run
-    #[arg(short = 't', value_name = "MS", default_value_t = 5000)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    time_limit: u32,
+    /// Time limit for each run, or none
+    #[arg(short = 't', value_name = "MS", default_value = "5000", value_parser = tool::parse_time_limit)]
+    time_limit: Duration,
     #[command(flatten)]
     target: TargetOptions,
 }
@@ -84,7 +84,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // By slot, the highest count so far.
     let mut union = Vec::new();
     let mut totals = Totals::default();
-    let limit = Duration::from_millis(args.time_limit.into());
     // A union of buckets needs to see only the runs that add to it.
     let batches = args.combine && args.quiet && !args.format.raw && !args.format.edges;
     let is_small = |input: &Vec<u8>| input.len() < 1 << 16;
@@ -97,7 +96,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             waiting.push(file.as_ref().map_or_else(read_stdin, |path| inputs::read(path, MAX_INPUT_LEN))?);
         }
         let started = Instant::now();
-        let (runs, outcome) = executor.run_batch(&waiting, limit)?;
+        let (runs, outcome) = executor.run_batch(&waiting, args.time_limit)?;
         totals.add(runs, outcome, started.elapsed());
         waiting.drain(..runs);
         done += runs;
