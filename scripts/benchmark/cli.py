@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 from pathlib import Path
 
 from . import report, seeds
@@ -10,6 +11,7 @@ from .instrument import instrumented
 from .observer import compare_observer
 from .options import add_shared_options, ptfuzz_executable, run_script
 from .programs import BENCH_SET, Program
+from .search import cli as search
 from .shell import CHECKOUT, install_packages, note, output_of
 from .trials import Campaign, Entrant, Replay, Track, fixed_corpus
 
@@ -19,7 +21,8 @@ BALLAST_MEGABYTES = (0, 64)
 
 def parse_arguments() -> argparse.Namespace:
     """The command line."""
-    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    epilog = "`scripts/bench search` compares coverage, and has a --help of its own."
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__, epilog=epilog)
     add_shared_options(parser, [*(program.name for program in BENCH_SET), BALLAST], "ptfuzz-bench")
     add = parser.add_argument
     add("--only", choices=["ptfuzz", "afl"], help="leave the other fuzzer out")
@@ -129,4 +132,7 @@ def run(options: argparse.Namespace) -> None:
 
 def main() -> None:
     """Runs the benchmark."""
-    run_script("bench", lambda: run(parse_arguments()))
+    if sys.argv[1:2] == ["search"]:
+        run_script("bench", lambda: search.run(sys.argv[2:]))
+    else:
+        run_script("bench", lambda: run(parse_arguments()))

@@ -1,8 +1,10 @@
-"""Builds the installed version of a program from Debian's source with afl-clang-fast."""
+"""Builds the installed version of a program from Debian's source with instrumentation."""
 
 import os
 import shutil
 import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -13,10 +15,34 @@ from .shell import BenchError, failure, install_packages, note, output_of
 RECIPE_PRELUDE = 'uninstrumented() { AFL_NOOPT=1 "$@"; }\n'
 
 
-def instrumented(program: Program, work: Path) -> Path:
+@dataclass(frozen=True)
+class Instrumentation:
+    """One way to compile: the folder that holds its builds, and the variables that the recipes get."""
+
+    folder: str
+    settings: Mapping[str, str]
+
+
+AFL = Instrumentation(
+    "instrumented", {"CC": "afl-clang-fast", "CXX": "afl-clang-fast++", "CFLAGS": "-O2", "AFL_QUIET": "1"}
+)
+CMPLOG = Instrumentation("cmplog", {**AFL.settings, "AFL_LLVM_CMPLOG": "1"})
+LLVM_COV = Instrumentation(
+    "llvm-cov",
+    {
+        "CC": "clang",
+        "CXX": "clang++",
+        # The counters come from the source, so the optimisation level changes only the speed.
+        "CFLAGS": "-O1 -fprofile-instr-generate -fcoverage-mapping",
+        "LLVM_PROFILE_FILE": os.devnull,
+    },
+)
+
+
+def instrumented(program: Program, work: Path, kind: Instrumentation = AFL) -> Path:
     """The instrumented build of `program`, made now unless `work` has one of the installed version."""
     versions = [installed_version(source) for source in program.sources]
-    prefix = work / "instrumented" / program.name
+    prefix = work / kind.folder / program.name
     binary, stamp = prefix / "bin" / program.name, prefix / "versions"
     if binary.exists() and stamp.exists() and stamp.read_text().split() == versions:
         return binary
@@ -26,9 +52,9 @@ def instrumented(program: Program, work: Path) -> Path:
     shutil.rmtree(prefix, ignore_errors=True)
     binary.parent.mkdir(parents=True)
     for source, version in zip(program.sources, versions, strict=True):
-        note(f"Building {version} with afl-clang-fast")
+        note(f"Building {version} into {prefix}")
         tree = unpack(version, work)
-        build(source, tree, prefix)
+        build(source, kind, tree, prefix)
         shutil.rmtree(tree)
     stamp.write_text("\n".join(versions))
     return binary
@@ -85,13 +111,10 @@ def unpack(version: str, work: Path) -> Path:
     return next(path for path in folder.iterdir() if path.is_dir())
 
 
-def build(source: Source, tree: Path, prefix: Path) -> None:
+def build(source: Source, kind: Instrumentation, tree: Path, prefix: Path) -> None:
     """Runs the recipe of `source` in `tree`."""
     settings = {
-        "CC": "afl-clang-fast",
-        "CXX": "afl-clang-fast++",
-        "CFLAGS": "-O2",
-        "AFL_QUIET": "1",
+        **kind.settings,
         "MAKEFLAGS": f"-j{len(os.sched_getaffinity(0))}",
         "PREFIX": str(prefix),
     }

@@ -22,11 +22,16 @@ def absolute(text: str) -> Path:
     return Path(text).resolve()
 
 
+def cache_folder(name: str) -> Path:
+    """The folder of that name in the user's cache."""
+    return absolute(os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")) / name
+
+
 def add_shared_options(
     parser: argparse.ArgumentParser, programs: Sequence[str], cache_name: str, *, with_seeds: bool = True
 ) -> None:
     """Adds the options that choose programs, time, core, executable and folder."""
-    work = absolute(os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")) / cache_name
+    work = cache_folder(cache_name)
     cores = sorted(os.sched_getaffinity(0))
     add = parser.add_argument
     add("--programs", nargs="+", choices=programs, default=programs, help="what to run (default: all)")

@@ -19,7 +19,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Program:
-    """A member of the bench set."""
+    """A program to fuzz."""
 
     name: str
     package: str
@@ -119,10 +119,32 @@ TCPDUMP = Source(
     """,
 )
 
+PNGCHECK = Source(
+    "/usr/bin/pngcheck",
+    ("zlib1g-dev",),
+    '$CC $CFLAGS -DUSE_ZLIB pngcheck.c -lz -o "$PREFIX/bin/pngcheck"',
+)
+
+CMARK = Source(
+    "/usr/bin/cmark",
+    ("cmake",),
+    """
+    uninstrumented cmake -B build -DCMARK_SHARED=OFF -DCMARK_STATIC=ON -DCMARK_TESTS=OFF
+    make -C build
+    cp build/src/cmark "$PREFIX/bin"
+    """,
+)
+
 BENCH_SET = (
     Program("readelf", "binutils", ("-a", "@@"), (BINUTILS,)),
     Program("xmllint", "libxml2-utils", ("--noout", "@@"), (LIBXML2,)),
     Program("djpeg", "libjpeg-turbo-progs", ("@@",), (LIBJPEG_TURBO,)),
     Program("jq", "jq", (".", "@@"), (ONIGURUMA, JQ)),
     Program("tcpdump", "tcpdump", ("-nr", "@@"), (LIBPCAP, TCPDUMP)),
+)
+
+# Kept for the last run of the search benchmark, to show whether tuning on the bench set carries over.
+HELD_OUT = (
+    Program("pngcheck", "pngcheck", ("-vv", "@@"), (PNGCHECK,)),
+    Program("cmark", "cmark", ("--smart", "@@"), (CMARK,)),
 )

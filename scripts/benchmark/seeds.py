@@ -3,6 +3,7 @@
 import struct
 import subprocess
 import tempfile
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -76,12 +77,39 @@ def pcap_files() -> Seeds:
     }
 
 
+def png_files() -> Seeds:
+    """A 4 by 4 picture in true colour with a comment, and one with a palette."""
+
+    def chunk(kind: bytes, data: bytes) -> bytes:
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    def picture(colour_type: int, extra: bytes, row: bytes) -> bytes:
+        header = chunk(b"IHDR", struct.pack(">IIBBBBB", 4, 4, 8, colour_type, 0, 0, 0))
+        pixels = chunk(b"IDAT", zlib.compress((b"\0" + row) * 4))
+        return b"\x89PNG\r\n\x1a\n" + header + extra + pixels + chunk(b"IEND", b"")
+
+    return {
+        "colour.png": picture(2, chunk(b"tEXt", b"Comment\0a"), bytes(range(12))),
+        "palette.png": picture(3, chunk(b"PLTE", bytes(range(12))), bytes(range(4))),
+    }
+
+
+def markdown_files() -> Seeds:
+    """A document of blocks and one of inline marks."""
+    return {
+        "blocks.md": b"# a\n\n> b\n\n- c\n- d\n\n```e\nf\n```\n",
+        "inline.md": b"*a* **b** `c` [d](e) <f> &amp;\n",
+    }
+
+
 MAKERS: dict[str, Callable[[], Seeds]] = {
     "readelf": elf_files,
     "xmllint": xml_files,
     "djpeg": jpeg_files,
     "jq": json_files,
     "tcpdump": pcap_files,
+    "pngcheck": png_files,
+    "cmark": markdown_files,
 }
 
 

@@ -55,6 +55,12 @@ class Replay:
         return self.runs / self.usage.cpu_seconds
 
 
+def read_stats(instance: Path) -> dict[str, str]:
+    """The `fuzzer_stats` of an output folder's instance."""
+    lines = (line.partition(":") for line in (instance / "fuzzer_stats").read_text().splitlines())
+    return {key.strip(): value.strip() for key, _, value in lines}
+
+
 @contextmanager
 def folder_in_memory() -> Iterator[Path]:
     """A temporary folder that no disk slows down."""
@@ -95,8 +101,7 @@ class Track:
             usage = self.run([*entrant.fuzz, *options, "--", *entrant.target], scratch, f"{entrant.name}.log")
             shutil.rmtree(kept, ignore_errors=True)
             shutil.copytree(scratch / "out/default", kept)
-        lines = (line.partition(":") for line in (kept / "fuzzer_stats").read_text().splitlines())
-        return Campaign(usage, {key.strip(): value.strip() for key, _, value in lines}, kept / "queue")
+        return Campaign(usage, read_stats(kept), kept / "queue")
 
     def replay(self, entrant: Entrant, corpus: Sequence[bytes], expected_rate: float) -> Replay:
         """Runs `corpus` as many whole times as make start-up a small share."""
