@@ -17,7 +17,7 @@ pub fn map_size(edges: usize) -> usize {
 pub struct Module {
     pub name: String,
     content: ContentHash,
-    first_slot: u32,
+    pub first_slot: u32,
     slots: u32,
     /// Unset while only another process has loaded the module.
     table: OnceLock<Option<Table>>,

@@ -15,6 +15,7 @@ mod recover;
 mod slot_map;
 mod solver;
 mod summary;
+mod survey;
 mod table;
 
 pub use cache::Cache;
@@ -24,6 +25,7 @@ pub use error::{Error, Flaw};
 pub use libraries::{is_runtime_library, needed_libraries};
 pub use slot_map::SlotMap;
 pub use summary::{Counts, Summary};
+pub use survey::Survey;
 
 /// A module's number within one [`SlotMap`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -7,7 +7,7 @@ use crate::cache::{Log, Record};
 use crate::layout::{Layout, map_size};
 use crate::load::{Loaded, load, load_all};
 use crate::table::ContentHash;
-use crate::{Cache, Edge, Error, ModuleId, Summary};
+use crate::{Cache, Edge, Error, ModuleId, Summary, Survey};
 
 /// The slots of one program: its modules' tables and the edges first seen at run time.
 ///
@@ -60,6 +60,14 @@ impl SlotMap {
     /// The edge behind a slot that [`Self::slot`] has returned.
     pub fn edge(&self, slot: u32) -> Option<Edge> {
         self.layout.edge(slot, &self.cache)
+    }
+
+    /// The static facts around the edge behind a slot.
+    pub fn survey(&self, slot: u32) -> Option<Survey<'_>> {
+        let edge = self.edge(slot)?;
+        let [source, destination] =
+            [edge.from, edge.to].map(|end| self.layout.modules.get(end.module.0 as usize));
+        Survey::of(edge, source?.table(&self.cache)?, source?.first_slot, destination?.table(&self.cache)?)
     }
 
     /// Learns the slots that other processes have given out. [`Self::slot`] does so by itself when it has to.

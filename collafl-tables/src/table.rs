@@ -8,17 +8,19 @@ use memmap2::Mmap;
 use twox_hash::{XxHash3_64, XxHash3_128};
 
 use crate::Counts;
-use crate::recover::{Graph, block_at};
+use crate::recover::{BlockFacts, Graph, block_at, read_list};
 use crate::solver::{Formula, Link, Solution};
 
 // The header, in 32-bit words. After it come the edges as sorted (branch, destination) pairs, the slot of each
-// edge, the edge of each slot, and the starts of the blocks.
+// edge, the edge of each slot, the starts of the blocks, their facts, and the uses and lists of constants.
 const CHECKSUM_WORDS: usize = 2;
 const BLOCKS: usize = 2;
 const EDGES: usize = 3;
 const FMUL_EDGES: usize = 4;
 const FHASH_EDGES: usize = 5;
-const HEADER_WORDS: usize = 6;
+const USES: usize = 6;
+const LIST_WORDS: usize = 7;
+const HEADER_WORDS: usize = 8;
 
 /// Names a module by its bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,10 +52,13 @@ impl Table {
             graph.edges.iter().map(|&(from, to)| Link { from: block(from), to: block(to) }).collect();
         let solution = Solution::find(graph.blocks.len(), &links);
 
-        let mut words = Vec::with_capacity(HEADER_WORDS + 4 * links.len() + graph.blocks.len());
-        words.resize(HEADER_WORDS, 0);
+        let mut words = vec![0; HEADER_WORDS];
         words[BLOCKS] = graph.blocks.len() as u32;
         words[EDGES] = links.len() as u32;
+        words[USES] = graph.constants.uses.len() as u32;
+        words[LIST_WORDS] = graph.constants.lists.len().div_ceil(4) as u32;
+        let len = word_count(&words);
+        words.reserve_exact(len - HEADER_WORDS);
         words.extend(graph.edges.iter().flat_map(|&(from, to)| [from, to]));
         let mut edge_of_slot = vec![0; links.len()];
         for (&link, index) in links.iter().zip(0..) {
@@ -68,6 +73,12 @@ impl Table {
         }
         words.extend(edge_of_slot);
         words.extend(&graph.blocks);
+        words.extend(cast_slice::<_, u32>(&graph.facts));
+        words.extend(graph.constants.uses.as_flattened());
+        let lists = words.len();
+        words.resize(len, 0);
+        cast_slice_mut(&mut words[lists..])[..graph.constants.lists.len()]
+            .copy_from_slice(&graph.constants.lists);
         let checksum = checksum(&words, content);
         cast_slice_mut(&mut words[..CHECKSUM_WORDS]).copy_from_slice(&checksum.to_ne_bytes());
         Self(Storage::Built(words))
@@ -77,7 +88,7 @@ impl Table {
     pub fn from_file(file: Mmap, content: ContentHash) -> Option<Self> {
         let words: &[u32] = bytemuck::try_cast_slice(&file).ok()?;
         let header = words.get(..HEADER_WORDS)?;
-        let is_whole = words.len() == HEADER_WORDS + 4 * header[EDGES] as usize + header[BLOCKS] as usize
+        let is_whole = words.len() == word_count(header)
             && checksum(words, content) == pod_read_unaligned(cast_slice(&header[..CHECKSUM_WORDS]));
         is_whole.then_some(Self(Storage::Mapped(file)))
     }
@@ -108,7 +119,31 @@ impl Table {
 
     /// Where blocks start, ascending.
     pub fn blocks(&self) -> &[u32] {
-        self.after_columns(4)
+        &self.after_columns(4)[..self.words()[BLOCKS] as usize]
+    }
+
+    /// One for each block.
+    pub fn facts(&self) -> &[BlockFacts] {
+        let blocks = self.blocks().len();
+        cast_slice(&self.after_columns(4)[blocks..3 * blocks])
+    }
+
+    /// The constants that a block's instructions name.
+    pub fn constants_of(&self, block: usize) -> impl Iterator<Item = &[u8]> {
+        let blocks = self.blocks();
+        let (uses, lists) =
+            self.after_columns(4)[3 * blocks.len()..].split_at(2 * self.words()[USES] as usize);
+        let (uses, lists): (&[[u32; 2]], &[u8]) = (uses.as_chunks().0, cast_slice(lists));
+        let end = blocks.get(block + 1).map_or(u32::MAX, |&next| next);
+        let own = uses[uses.partition_point(|&[at, _]| at < blocks[block])..].iter();
+        own.take_while(move |&&[at, _]| at < end).flat_map(|&[_, list]| read_list(&lists[list as usize..]))
+    }
+
+    /// The destination and the slot of each edge of a branch.
+    pub fn edges_from(&self, branch: u32) -> impl Iterator<Item = (u32, u32)> {
+        let first = self.edges().partition_point(|&[from, _]| from < branch);
+        let edges = self.edges()[first..].iter().zip(&self.after_columns(2)[first..]);
+        edges.map_while(move |(&[from, to], &slot)| (from == branch).then_some((to, slot)))
     }
 
     pub fn slot(&self, from: u64, to: u64) -> Option<u32> {
@@ -132,6 +167,11 @@ impl Table {
             Storage::Mapped(file) => cast_slice(file),
         }
     }
+}
+
+fn word_count(header: &[u32]) -> usize {
+    let sizes = [(EDGES, 4), (BLOCKS, 3), (USES, 2), (LIST_WORDS, 1)];
+    HEADER_WORDS + sizes.iter().map(|&(field, words)| header[field] as usize * words).sum::<usize>()
 }
 
 fn checksum(words: &[u32], content: ContentHash) -> u64 {

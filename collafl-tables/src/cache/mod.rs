@@ -18,7 +18,7 @@ use crate::mapped::map_file;
 use crate::table::{ContentHash, Table};
 
 /// Part of every entry's name. Raise it when a format changes, or what recovery or the solver makes of a file.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const TABLES: &str = "tables";
 const PROGRAMS: &str = "programs";
 

@@ -12,6 +12,10 @@ pub const DECODED: u8 = 2;
 pub const BLOCK: u8 = 4;
 /// A function starts here, so registers hold nothing known.
 pub const FUNCTION: u8 = 8;
+/// The instruction that starts here has an operand in memory.
+pub const MEMORY: u8 = 16;
+/// The instruction that starts here leads to the next by an edge, or not at all.
+pub const LAST: u8 = 32;
 
 /// Compilers align to at most a cache line.
 const MAX_PADDING: u32 = 64;

@@ -6,7 +6,8 @@ use std::ops::Range;
 use hashbrown::HashSet;
 use iced_x86::{Instruction, Mnemonic, OpKind};
 
-use super::code::{BLOCK, Code, DECODED, FUNCTION, Flow, INSTRUCTION};
+use super::code::{BLOCK, Code, DECODED, FUNCTION, Flow, INSTRUCTION, LAST, MEMORY};
+use super::constants::Mention;
 use super::jump_table::JumpTable;
 use super::trail::{Origin, Run, Trail};
 use crate::elf::Pointers;
@@ -22,6 +23,10 @@ pub struct Explorer<'a> {
     pub edges: Vec<(u32, u32)>,
     /// Places whose address the code takes.
     pub references: Vec<u32>,
+    /// (direct jump or call, destination).
+    pub transfers: Vec<(u32, u32)>,
+    /// (instruction, what it names).
+    pub mentions: Vec<(u32, Mention)>,
     pointers: &'a Pointers<'a>,
     /// Sorted by start.
     frames: &'a [Range<u32>],
@@ -44,6 +49,8 @@ impl<'a> Explorer<'a> {
         Self {
             edges: Vec::new(),
             references: Vec::new(),
+            transfers: Vec::new(),
+            mentions: Vec::new(),
             pointers,
             frames,
             open_tables: Vec::new(),
@@ -135,7 +142,7 @@ impl<'a> Explorer<'a> {
             }
             let marks = &mut self.code.marks[piece][position..][..instruction.len()];
             marks.iter_mut().for_each(|byte| *byte |= DECODED);
-            marks[0] |= INSTRUCTION;
+            marks[0] |= marks_of(&instruction);
             position += instruction.len();
             let next = here.instruction + instruction.len() as u32;
             if !self.follow(&instruction, here, next) {
@@ -156,7 +163,7 @@ impl<'a> Explorer<'a> {
         let target = || image.offset_of(instruction.near_branch_target());
         match Flow::of(instruction) {
             Flow::Next => {
-                self.note_reference(instruction);
+                self.note_constant(instruction, here.instruction);
                 return true;
             }
             Flow::Conditional => {
@@ -168,10 +175,16 @@ impl<'a> Explorer<'a> {
                 self.code.mark(next, BLOCK);
                 return true;
             }
-            Flow::Jump => target().into_iter().for_each(|target| self.branch_to(target, here)),
+            Flow::Jump => {
+                if let Some(target) = target() {
+                    self.transfers.push((here.instruction, target));
+                    self.branch_to(target, here);
+                }
+            }
             Flow::IndirectJump => self.follow_table(here),
             flow @ (Flow::Call | Flow::IndirectCall) => {
                 if let (Flow::Call, Some(callee)) = (flow, target()) {
+                    self.transfers.push((here.instruction, callee));
                     self.add_function(callee);
                 }
                 if self.starts_new_block(next) {
@@ -196,7 +209,7 @@ impl<'a> Explorer<'a> {
         self.code.mark(start, BLOCK).is_some_and(|before| before & (INSTRUCTION | FUNCTION) == 0)
     }
 
-    fn note_reference(&mut self, instruction: &Instruction) {
+    fn note_constant(&mut self, instruction: &Instruction, at: u32) {
         let image = self.code.image;
         let address = match (instruction.mnemonic(), instruction.op1_kind()) {
             (Mnemonic::Lea, _) if instruction.is_ip_rel_memory_operand() => {
@@ -205,9 +218,12 @@ impl<'a> Explorer<'a> {
             (Mnemonic::Mov, OpKind::Immediate32 | OpKind::Immediate32to64) if image.is_fixed() => {
                 instruction.immediate(1)
             }
-            _ => return,
+            _ => return self.mentions.extend(Mention::number_in(instruction).map(|number| (at, number))),
         };
-        self.references.extend(image.offset_of(address));
+        if let Some(place) = image.offset_of(address) {
+            self.references.push(place);
+            self.mentions.push((at, Mention::Place(place)));
+        }
     }
 
     fn follow_table(&mut self, jump: Origin) {
@@ -235,4 +251,13 @@ impl<'a> Explorer<'a> {
         self.entry_budget -= destinations.len();
         destinations
     }
+}
+
+/// The flags for an instruction's first byte.
+fn marks_of(instruction: &Instruction) -> u8 {
+    let accesses_memory = instruction.op_kinds().any(|kind| kind == OpKind::Memory)
+        && !matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Nop)
+        || instruction.is_string_instruction();
+    let goes_on = matches!(Flow::of(instruction), Flow::Next | Flow::Call | Flow::IndirectCall);
+    INSTRUCTION | if accesses_memory { MEMORY } else { 0 } | if goes_on { 0 } else { LAST }
 }

@@ -1,7 +1,9 @@
 //! Control-flow recovery: the blocks of a module and the edges that can be known without running it.
 
 mod code;
+mod constants;
 mod explorer;
+mod facts;
 mod guess;
 mod jump_table;
 mod trail;
@@ -9,7 +11,9 @@ mod trail;
 use std::ops::Range;
 
 use self::code::{BLOCK, Code, INSTRUCTION};
+pub use self::constants::{Constants, read_list};
 use self::explorer::Explorer;
+pub use self::facts::BlockFacts;
 use crate::elf::{Image, Pointers};
 
 /// A module's blocks and static edges, as offsets.
@@ -18,6 +22,9 @@ pub struct Graph {
     pub blocks: Vec<u32>,
     /// (branch, start of the destination block), ascending and distinct.
     pub edges: Vec<(u32, u32)>,
+    /// One for each block.
+    pub facts: Vec<BlockFacts>,
+    pub constants: Constants,
 }
 
 /// The index of the block that holds `offset`, which must not lie before the first block.
@@ -58,7 +65,8 @@ pub fn recover(image: &Image) -> Graph {
     }
     explorer.references.extend(pointers.targets());
     explorer.close_open_tables();
-    into_graph(explorer.code, explorer.edges)
+    let constants = Constants::gather(image, &pointers, &explorer.mentions, &explorer.references);
+    into_graph(explorer, constants)
 }
 
 fn without_overlaps(mut ranges: Vec<Range<u32>>) -> Vec<Range<u32>> {
@@ -74,7 +82,7 @@ fn without_overlaps(mut ranges: Vec<Range<u32>>) -> Vec<Range<u32>> {
     ranges
 }
 
-fn into_graph(mut code: Code, mut edges: Vec<(u32, u32)>) -> Graph {
+fn into_graph(Explorer { mut code, mut edges, transfers, .. }: Explorer, constants: Constants) -> Graph {
     edges.retain(|&(_, to)| code.marks_at(to).is_some_and(|marks| marks & INSTRUCTION != 0));
     edges.sort_unstable();
     edges.dedup();
@@ -86,5 +94,6 @@ fn into_graph(mut code: Code, mut edges: Vec<(u32, u32)>) -> Graph {
             code.mark(later, BLOCK);
         }
     }
-    Graph { blocks: code.blocks(), edges }
+    let blocks = code.blocks();
+    Graph { facts: facts::gather(&code, &blocks, &edges, &transfers), blocks, edges, constants }
 }

@@ -5,6 +5,7 @@ mod libraries;
 mod objdump;
 mod recovery;
 mod sharing;
+mod survey;
 
 use std::ffi::OsStr;
 use std::fs;
