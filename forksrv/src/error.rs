@@ -36,6 +36,11 @@ pub enum Error {
     )]
     RootfsNeedsNamespaces(String),
     #[error(
+        "--listen needs user namespaces, for a network of the daemon's own ({0}); allow them, or pass \
+         --no-sandbox on a machine that you can afford to lose"
+    )]
+    ListenNeedsNamespaces(String),
+    #[error(
         "{0} cannot be the input file; pass -f the name of a file, not of a folder, outside /dev, /proc and /sys"
     )]
     BadInputPath(String),

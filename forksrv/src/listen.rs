@@ -7,7 +7,7 @@ use std::str::FromStr;
 use crate::printable_path;
 
 /// A daemon's socket, on any address of either IP version.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Listen {
     /// A TCP port.
     Tcp(u16),

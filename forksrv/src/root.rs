@@ -48,6 +48,19 @@ impl Root {
         self.inside(&on_host).ok_or(io::ErrorKind::NotFound.into())
     }
 
+    /// As [`Self::resolve`], for a file that the view may add: only the part of its directory that exists is
+    /// resolved. `None` if that is no directory, or one that the view fills itself.
+    pub(crate) fn resolve_new(&self, path: &Path) -> Option<PathBuf> {
+        let path = if self.is_hosts() { std::path::absolute(path).ok()? } else { Path::new("/").join(path) };
+        let is_directory = |path: &Path| self.find(path).is_some_and(|found| found.is_dir());
+        let exists = |part: &&Path| self.on_host(part).symlink_metadata().is_ok() || is_directory(part);
+        let existing = path.ancestors().skip(1).find(exists).filter(|part| is_directory(part))?;
+        let rest = path.strip_prefix(existing).ok().filter(|rest| rest.iter().all(|name| name != ".."))?;
+        let path = self.resolve(existing).ok()?.join(rest);
+        let reserved = ["/proc", "/sys", "/dev"].iter().any(|top| path.starts_with(top));
+        (!reserved || path.starts_with("/dev/shm")).then_some(path)
+    }
+
     /// Where the host has what the target finds at any `path`.
     pub(crate) fn find(&self, path: &Path) -> Option<PathBuf> {
         self.resolve(path).ok().map(|path| self.on_host(&path))

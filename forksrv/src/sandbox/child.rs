@@ -4,8 +4,9 @@
 //! share its thread-local storage too. Nothing here may allocate, lock, panic or call into libc for more
 //! than `clone`.
 
-use std::ffi::{CString, c_int, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags};
@@ -18,7 +19,7 @@ use rustix::time::{
 
 use super::scratch::remove_tree;
 use super::step::Step;
-use super::sys::{self, address, syscall};
+use super::sys::{self, ShortPath, address, syscall};
 use super::watch;
 
 /// Reports from the children are a pair of numbers: one of these tags or a step's index, and a value.
@@ -39,6 +40,8 @@ pub(super) struct Plan {
     pub program: CString,
     pub argv: Strings,
     pub envp: Strings,
+    /// Whether the last variable is `LISTEN_PID`, which only the target can fill in.
+    pub tells_pid: bool,
     /// The children's end of the socket to the fuzzer. When the other end closes, the instance ends.
     pub channel: RawFd,
     /// The descriptors that the steps use, and `channel`, sorted.
@@ -50,14 +53,21 @@ pub(super) struct Plan {
 
 /// Strings with the array of pointers that `execve` takes.
 pub(super) struct Strings {
-    pointers: Vec<usize>,
+    pointers: Vec<AtomicUsize>,
     _strings: Vec<CString>,
 }
 
 impl Strings {
     pub(super) fn new(strings: Vec<CString>) -> Self {
-        let pointers = strings.iter().map(|string| address(string.as_ptr())).chain([0]).collect();
-        Self { pointers, _strings: strings }
+        let pointers = strings.iter().map(|string| address(string.as_ptr())).chain([0]);
+        Self { pointers: pointers.map(AtomicUsize::new).collect(), _strings: strings }
+    }
+
+    /// `string` must last for as long as the pointers are used.
+    fn replace_last(&self, string: &CStr) {
+        if let [.., last, _null] = &self.pointers[..] {
+            last.store(address(string.as_ptr()), Ordering::Relaxed);
+        }
     }
 }
 
@@ -137,6 +147,10 @@ extern "C" fn target(plan: *mut c_void) -> c_int {
         plan.report(READY, 0);
         if plan.fuzzer_says_go() {
             sys::set_signal_mask(0);
+            let own_id = ShortPath::new(format_args!("LISTEN_PID={}", process::getpid().as_raw_pid()));
+            if plan.tells_pid {
+                plan.envp.replace_last(own_id.as_c_str());
+            }
             let [argv, envp] = [&plan.argv, &plan.envp].map(|strings| address(strings.pointers.as_ptr()));
             // SAFETY: the strings end in a zero byte, and the arrays in a null pointer.
             let result = unsafe { syscall(libc::SYS_execve, [address(plan.program.as_ptr()), argv, envp]) };

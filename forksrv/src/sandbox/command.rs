@@ -6,9 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::printable::printable_path;
-use crate::{Error, Target};
+use crate::{Activation, Error, Target};
 
 const PLACEHOLDER: &[u8] = b"@@";
+const SERVICE_VARIABLES: [&str; 4] = ["LISTEN_FDS", "LISTEN_FDNAMES", "LISTEN_PID", "NOTIFY_SOCKET"];
 
 /// Makes a sanitizer's report quick, and leaves faults to reach us as signals.
 const SANITIZER_DEFAULTS: &str = "allocator_may_return_null=1:symbolize=0:detect_odr_violation=0:\
@@ -71,9 +72,13 @@ pub(super) fn arguments(target: &Target, input: &Path) -> Result<Vec<CString>, E
     [target.program.clone()].into_iter().chain(target.args_for(input)).map(c_string).collect()
 }
 
-/// `envp`, sorted so that its layout does not depend on the shell.
+/// `envp`, sorted so that its layout does not depend on the shell. For socket activation `LISTEN_PID` comes last.
 pub(super) fn environment(target: &Target, temporary: &Path) -> Result<Vec<CString>, Error> {
     let mut variables: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
+    if target.listen.is_some() {
+        // They would be meant for the fuzzer, if a service manager has started that.
+        variables.retain(|name, _| !SERVICE_VARIABLES.iter().any(|variable| name == variable));
+    }
     variables.insert("TMPDIR".into(), temporary.into());
     variables.extend(target.env.iter().cloned());
     variables.extend(target.preload().map(|libraries| ("LD_PRELOAD".into(), libraries)));
@@ -95,5 +100,8 @@ pub(super) fn environment(target: &Target, temporary: &Path) -> Result<Vec<CStri
         options.push("abort_on_error=1");
         variables.insert(name.into(), options);
     }
-    variables.into_iter().map(|(name, value)| c_string([name, value].join(OsStr::new("=")))).collect()
+    let activated = (target.activation == Some(Activation::Systemd))
+        .then(|| [("LISTEN_FDS", "1"), ("LISTEN_PID", "")].map(|(name, value)| (name.into(), value.into())));
+    let variables = variables.into_iter().chain(activated.into_iter().flatten());
+    variables.map(|(name, value)| c_string([name, value].join(OsStr::new("=")))).collect()
 }

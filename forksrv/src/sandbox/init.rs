@@ -12,6 +12,7 @@ use rustix::io::retry_on_intr;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, Shutdown};
 use rustix::process::{self, Pid, WaitId, WaitIdOptions};
 
+use super::census::Census;
 use super::child::{self, Plan};
 use super::sys::set_signal_mask;
 use super::watch::Excess;
@@ -31,6 +32,7 @@ const NAMESPACES: i32 = libc::CLONE_NEWUSER
 
 /// Dropping it ends every process of the instance.
 pub(super) struct Init {
+    pid: i32,
     pidfd: OwnedFd,
     channel: Arc<OwnedFd>,
     plan: Arc<Plan>,
@@ -89,7 +91,7 @@ impl Init {
         }
         // SAFETY: `clone` has just made this descriptor.
         let pidfd = unsafe { OwnedFd::from_raw_fd(pidfd) };
-        let init = Self { pidfd, channel: channel.into(), plan, stack: Some(stack) };
+        let init = Self { pid, pidfd, channel: channel.into(), plan, stack: Some(stack) };
         if namespaces != 0 {
             map_ids(pid).map_err(Error::setup("map ids into a user namespace"))?;
         }
@@ -100,6 +102,10 @@ impl Init {
     /// Lets the waiting child go on. If it has died instead, the next report tells.
     pub(super) fn go(&self) {
         let _ = net::send(&self.channel, &[0], SendFlags::NOSIGNAL);
+    }
+
+    pub(super) fn census(&self) -> io::Result<Census> {
+        Census::of_init(self.pid, self.plan.host_scratch.is_none())
     }
 
     pub(super) fn kill_switch(&self) -> KillSwitch {

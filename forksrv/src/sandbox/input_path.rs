@@ -10,21 +10,8 @@ use crate::{Error, Root, Target};
 
 /// `path` made absolute, with the part of its directory that exists resolved.
 pub(super) fn resolve(root: &Root, path: &Path) -> Result<PathBuf, Error> {
-    let resolve = || {
-        let path = if root.is_hosts() { std::path::absolute(path).ok()? } else { Path::new("/").join(path) };
-        let is_directory = |path: &Path| root.find(path).is_some_and(|found| found.is_dir());
-        let exists = |part: &&Path| root.on_host(part).symlink_metadata().is_ok() || is_directory(part);
-        let existing = path
-            .ancestors()
-            .skip(1)
-            .find(exists)
-            .filter(|part| is_directory(part) && !is_directory(&path))?;
-        let rest = path.strip_prefix(existing).ok().filter(|rest| rest.iter().all(|name| name != ".."))?;
-        let path = root.resolve(existing).ok()?.join(rest);
-        let reserved = ["/proc", "/sys", "/dev"].iter().any(|top| path.starts_with(top));
-        (!reserved || path.starts_with("/dev/shm")).then_some(path)
-    };
-    resolve().ok_or_else(|| Error::BadInputPath(printable_path(path)))
+    let resolved = root.resolve_new(path).filter(|_| !root.find(path).is_some_and(|found| found.is_dir()));
+    resolved.ok_or_else(|| Error::BadInputPath(printable_path(path)))
 }
 
 /// Without a mount namespace, a fixed path would be the host's own file. Points the arguments that name it

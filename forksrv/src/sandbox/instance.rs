@@ -11,11 +11,13 @@ use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
+use super::census::Census;
 use super::init::{self, Init, KillSwitch};
+use super::network::ClientSockets;
 use super::scratch::Scratch;
 use super::tracee::{steady_auxiliary_vector, wait_for};
-use crate::Error;
 use crate::journal::Journal;
+use crate::{Error, Listen};
 
 /// The target's first process. Dropping it kills it and, as init cannot reap a tracee, lets go of it.
 struct FirstProcess {
@@ -48,6 +50,8 @@ pub struct Instance {
     init: Init,
     journal: Journal,
     _scratch: Scratch,
+    /// Under inetd, the connection stays open for as long as these do.
+    pub(crate) client: ClientSockets,
     input_path: PathBuf,
     status: Option<ExitStatus>,
 }
@@ -88,7 +92,15 @@ impl Instance {
         }
         // If memory runs out, the kernel should pick the target. The sandbox holds without this.
         let _ = std::fs::write(format!("/proc/{pid}/oom_score_adj"), "1000");
-        Ok(Self { first, init, journal, _scratch: scratch, input_path, status: None })
+        Ok(Self {
+            first,
+            init,
+            journal,
+            _scratch: scratch,
+            client: ClientSockets::default(),
+            input_path,
+            status: None,
+        })
     }
 
     /// The id of the target's first process on the host.
@@ -112,6 +124,15 @@ impl Instance {
     /// As [`wait`](Self::wait), but `None` if it has not ended.
     pub fn try_wait(&mut self) -> Option<ExitStatus> {
         init::ends_within(self.pidfd(), Duration::ZERO).then(|| self.wait())
+    }
+
+    /// The sockets that listen or, for datagrams, are bound, each as `--listen` would name it.
+    pub fn sockets(&self) -> Vec<Listen> {
+        self.census().map(|census| census.socket_names()).unwrap_or_default()
+    }
+
+    pub(crate) fn census(&self) -> std::io::Result<Census> {
+        self.init.census()
     }
 
     pub(crate) fn kill_switch(&self) -> KillSwitch {

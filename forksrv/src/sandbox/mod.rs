@@ -3,15 +3,18 @@
 //! The fuzzer plans a launch as a list of [`Step`]s and starts an init process, which builds the sandbox,
 //! starts the target, and ends everything when the fuzzer hangs up or dies. See `docs/sandbox.md`.
 
+mod census;
 mod child;
 mod command;
 mod fifos;
 mod init;
 mod input_path;
 mod instance;
+mod network;
 mod policy;
 mod scratch;
 pub(crate) mod seccomp;
+mod service;
 mod step;
 mod sys;
 pub(crate) mod tracee;
@@ -32,17 +35,21 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use rustix::process::{getegid, geteuid, getgroups};
 use rustix::thread::CapabilitySet;
 
+pub(crate) use self::census::{Census, OpenSocket};
 use self::child::{Plan, Strings};
 use self::command::c_string;
 use self::init::Init;
 pub(crate) use self::init::KillSwitch;
 pub use self::instance::Instance;
+use self::network::SocketPlan;
+pub(crate) use self::network::{ClientSockets, unix_address};
 use self::scratch::Scratch;
 use self::seccomp::Filter;
+use self::service::ServiceFiles;
 use self::step::Step;
 pub(crate) use self::sys::ShortPath;
 pub use self::tracee::ProcessMemory;
-use crate::{Error, Program, Target};
+use crate::{Activation, Error, Listen, Program, Target};
 
 /// The only devices that a target can open.
 const HARMLESS_DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
@@ -93,6 +100,7 @@ pub struct Sandbox {
     landlock: landlock::ABI,
     /// What the target may read under Landlock.
     readable: Vec<PathBuf>,
+    service: ServiceFiles,
 }
 
 impl Sandbox {
@@ -104,6 +112,14 @@ impl Sandbox {
         let namespaces = match Self::with_kind(target, SandboxKind::Namespaces) {
             Err(error @ Error::Setup { .. }) if target.rootfs.is_some() => {
                 return Err(Error::RootfsNeedsNamespaces(error.to_string()));
+            }
+            Err(error @ Error::Setup { .. }) if target.listen.is_some() => {
+                // If the same target without a socket can start, the socket is at fault.
+                let plain = Target { listen: None, activation: None, ..target.clone() };
+                return Err(match Self::with_kind(&plain, SandboxKind::Namespaces) {
+                    Ok(_) => error,
+                    Err(_) => Error::ListenNeedsNamespaces(error.to_string()),
+                });
             }
             Err(error @ Error::Setup { .. }) => error,
             settled => return settled,
@@ -126,6 +142,9 @@ impl Sandbox {
         if target.rootfs.is_some() && kind != SandboxKind::Namespaces {
             return Err(Error::RootfsNeedsNamespaces(format!("the sandbox is {kind}")));
         }
+        if target.listen.is_some() && kind == SandboxKind::Landlock {
+            return Err(Error::ListenNeedsNamespaces(format!("the sandbox is {kind}")));
+        }
         let mut target = target.clone();
         if target.extension.as_ref().is_some_and(|extension| extension.as_bytes().contains(&b'/')) {
             return Err(Error::BadExtension);
@@ -140,7 +159,11 @@ impl Sandbox {
             SandboxKind::Landlock => policy::landlock_version()?,
             _ => landlock::ABI::Unsupported,
         };
-        let mut sandbox = Self { target, program, kind, landlock, readable: Vec::new() };
+        let service = match kind {
+            SandboxKind::Namespaces => ServiceFiles::survey(&target, &program),
+            _ => ServiceFiles::default(),
+        };
+        let mut sandbox = Self { target, program, kind, landlock, readable: Vec::new(), service };
         if kind == SandboxKind::Landlock {
             sandbox.readable = fifos::readable_paths(&sandbox.places());
         }
@@ -160,7 +183,12 @@ impl Sandbox {
 
     /// Whether the input file is the target's descriptor 0. [`Instance::input_path`] names it either way.
     pub fn input_is_stdin(&self) -> bool {
-        self.target.input_path.is_none() && !self.target.has_placeholder()
+        self.target.input_path.is_none() && !self.target.has_placeholder() && self.listen().is_none()
+    }
+
+    /// For a daemon, the socket on which it takes its input.
+    pub fn listen(&self) -> Option<&Listen> {
+        self.target.listen.as_ref()
     }
 
     /// The limit on the target's address space. A launch does not apply it.
@@ -204,6 +232,8 @@ impl Sandbox {
         let mut steps = self.init_steps(&input)?;
         let first_target_step = steps.len();
         steps.extend(self.launch_steps(launch, &input, &mut passed)?);
+        let courier =
+            self.listen().map(|listen| self.plan_sockets(listen, &mut steps, &mut passed)).transpose()?;
         steps.extend(self.confining_steps(&scratch, &mut passed)?);
         steps.extend(filter.map(Step::Seccomp));
         let plan = Plan {
@@ -212,6 +242,7 @@ impl Sandbox {
             program: c_string(self.program.path())?,
             argv: Strings::new(command::arguments(&self.target, &input)?),
             envp: Strings::new(command::environment(&self.target, &scratch.temporary())?),
+            tells_pid: self.target.activation == Some(Activation::Systemd),
             channel,
             descriptors: passed.numbers(),
             host_scratch: scratch.host_path().map(c_string).transpose()?,
@@ -220,7 +251,24 @@ impl Sandbox {
         let init = Init::start(plan, ours)?;
         // Now only the children hold their end, so their death is seen.
         drop((passed, theirs));
-        Instance::attach(init, scratch, input, self.input_is_stdin(), launch.steady)
+        let mut instance = Instance::attach(init, scratch, input, self.input_is_stdin(), launch.steady)?;
+        instance.client = courier.map(|courier| ClientSockets::receive(courier.as_fd())).unwrap_or_default();
+        Ok(instance)
+    }
+
+    /// Adds the step that makes a daemon's sockets, and gives the end on which the client's arrive.
+    fn plan_sockets(
+        &self,
+        listen: &Listen,
+        steps: &mut Vec<Step>,
+        passed: &mut Passed,
+    ) -> Result<OwnedFd, Error> {
+        let (ours, theirs) = ClientSockets::courier().map_err(Error::setup("create a socket pair"))?;
+        let has_own_network = self.kind == SandboxKind::Namespaces;
+        let plan =
+            SocketPlan::new(listen, self.target.activation, has_own_network, passed.add(theirs.as_fd())?);
+        steps.push(Step::Sockets(plan.map_err(Error::setup("use the socket that --listen names"))?));
+        Ok(ours)
     }
 
     /// The input file's name in the scratch directory, or its absolute path.
@@ -236,7 +284,7 @@ impl Sandbox {
         }
         let low_ports = Step::Write { path: c"/proc/sys/net/ipv4/ip_unprivileged_port_start", value: b"0" };
         let mut steps = vec![low_ports.optional()];
-        steps.extend(view::plan(self.program.root(), &self.places(), input)?);
+        steps.extend(view::plan(self.program.root(), &self.places(), &self.service, input)?);
         steps.push(Step::LoopbackUp);
         if let Ok(directory) = self.program.root().resolve(Path::new(".")) {
             steps.push(Step::ChangeDir(c_string(directory)?).optional());
@@ -317,7 +365,7 @@ struct Passed<'a> {
 
 impl Passed<'_> {
     fn add(&mut self, fd: BorrowedFd) -> Result<RawFd, Error> {
-        let mut lowest = 3;
+        let mut lowest = network::SYSTEMD_FD + 1;
         loop {
             let copy =
                 rustix::io::fcntl_dupfd_cloexec(fd, lowest).map_err(Error::setup("copy a descriptor"))?;

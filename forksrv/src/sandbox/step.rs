@@ -1,7 +1,7 @@
 //! The steps that set an instance up. The fuzzer plans them; its children, which may not allocate, run them.
 
 use std::ffi::{CStr, CString};
-use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 
 use linux_raw_sys::general::{EXFAT_SUPER_MAGIC, MSDOS_SUPER_MAGIC};
 use rustix::fs::{self, Mode, OFlags};
@@ -11,8 +11,9 @@ use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{self, Resource, Rlimit, Signal};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, CpuSet};
 
+use super::network::SocketPlan;
 use super::seccomp::Filter;
-use super::sys::{address, syscall};
+use super::sys::{address, move_descriptor, syscall};
 
 pub(super) const NO_DEVICES_OR_SETUID: MountFlags = MountFlags::NODEV.union(MountFlags::NOSUID);
 
@@ -30,6 +31,10 @@ pub(super) enum Step {
         mode: u32,
     },
     MakeFile {
+        path: CString,
+    },
+    /// In a layer, hides the file of that name beneath it.
+    Whiteout {
         path: CString,
     },
     Symlink {
@@ -54,6 +59,11 @@ pub(super) enum Step {
         host: CString,
         devices: bool,
     },
+    /// Shows the directory `with` in place of the one at `path`.
+    Cover {
+        path: CString,
+        with: CString,
+    },
     /// Makes this directory the root, and lets go of the host's mounts.
     EnterRoot(CString),
     ChangeDir(CString),
@@ -68,6 +78,7 @@ pub(super) enum Step {
         fd: RawFd,
         from: RawFd,
     },
+    Sockets(SocketPlan),
     Pin(usize),
     NoCoreDumps,
     NoAddressRandomization,
@@ -93,12 +104,17 @@ impl Step {
             Self::MakeMountsPrivate => "change mounts in a user namespace".into(),
             Self::LoopbackUp => "bring up the loopback interface".into(),
             Self::Write { path, .. } => format!("write {path:?}"),
-            Self::MakeDir { path, .. } | Self::MakeFile { path } | Self::Symlink { path, .. } => {
+            Self::MakeDir { path, .. }
+            | Self::MakeFile { path }
+            | Self::Whiteout { path }
+            | Self::Symlink { path, .. } => {
                 format!("create {path:?}")
             }
             Self::Mount { fs_type, .. } => format!("mount a file system of type {fs_type:?}"),
             Self::Overlay { host, .. } => format!("mount an overlay on {host:?}"),
             Self::BindReadOnly { host, .. } => format!("mount {host:?} read-only"),
+            Self::Cover { path, .. } => format!("cover {path:?}"),
+            Self::Sockets(_) => "open the socket that --listen names".into(),
             Self::EnterRoot(_) => "change the root directory".into(),
             Self::ChangeDir(path) => format!("enter {path:?}"),
             Self::NewSession => "start a session".into(),
@@ -136,6 +152,12 @@ impl Step {
             Self::MakeFile { path } => {
                 fs::open(&**path, OFlags::CREATE | OFlags::EXCL, Mode::RUSR | Mode::WUSR).map(drop)
             }
+            Self::Whiteout { path } => {
+                fs::mknodat(fs::CWD, &**path, fs::FileType::CharacterDevice, Mode::empty(), 0)
+            }
+            Self::Cover { path, with } => mount::mount_bind(&**with, &**path),
+            // SAFETY: the caller's promise.
+            Self::Sockets(plan) => unsafe { plan.run() },
             Self::Symlink { path, to } => fs::symlink(&**to, &**path),
             Self::Mount { path, fs_type, flags, options } => {
                 mount::mount(*fs_type, &**path, *fs_type, *flags, &**options)
@@ -152,13 +174,8 @@ impl Step {
             Self::NewSession => process::setsid().map(drop),
             Self::DieWithInit => process::set_parent_process_death_signal(Some(Signal::KILL)),
             Self::Open { fd, path, flags } => {
-                let opened = fs::open(&**path, *flags, Mode::empty())?;
-                if opened.as_raw_fd() == *fd {
-                    let _ = opened.into_raw_fd();
-                    return Ok(());
-                }
                 // SAFETY: the caller's promise.
-                unsafe { Self::Duplicate { fd: *fd, from: opened.as_raw_fd() }.run() }
+                unsafe { move_descriptor(fs::open(&**path, *flags, Mode::empty())?, &[*fd]) }
             }
             Self::Duplicate { fd, from } => {
                 // SAFETY: the caller's promise.

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::io::Write;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, IntoRawFd, OwnedFd, RawFd};
 
 use rustix::io::{Errno, Result};
 
@@ -67,6 +67,21 @@ pub(super) unsafe fn close_all_but(keep: &[RawFd]) -> Result<()> {
             unsafe { syscall(libc::SYS_close_range, [first, end - 1]) }?;
         }
         first = end + 1;
+    }
+    Ok(())
+}
+
+/// Leaves `file` open under each of `numbers`, and under no other.
+///
+/// # Safety
+/// Nothing may use what was open under those numbers.
+pub(super) unsafe fn move_descriptor(file: OwnedFd, numbers: &[RawFd]) -> Result<()> {
+    for &number in numbers {
+        // SAFETY: the caller gives this descriptor up.
+        unsafe { syscall(libc::SYS_dup2, [file.as_raw_fd() as usize, number as usize]) }?;
+    }
+    if numbers.contains(&file.as_raw_fd()) {
+        let _ = file.into_raw_fd();
     }
     Ok(())
 }

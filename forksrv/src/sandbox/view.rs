@@ -15,6 +15,7 @@ use rustix::mount::MountFlags;
 
 use super::command::c_string;
 use super::scratch::{self, SCRATCH_BYTES, Scratch, WRITABLE_BYTES, WRITABLE_FILES};
+use super::service::ServiceFiles;
 use super::step::{NO_DEVICES_OR_SETUID, Step};
 use crate::{Error, Root};
 
@@ -44,13 +45,19 @@ struct Planner<'a> {
     /// Directories made in the layer beforehand. The kernel cannot copy one up whose owner has no id in the
     /// namespace, which would keep an ordinary user from writing anywhere beneath it.
     prepared: BTreeSet<&'a Path>,
+    service: &'a ServiceFiles,
     input: &'a Path,
     layers: usize,
 }
 
 /// The steps that build the view and enter it, with `input` as an empty file and `places` writable as
 /// far as they are on the host. All paths are the target's, absolute and free of symbolic links.
-pub(super) fn plan(root: &Root, places: &[PathBuf], input: &Path) -> Result<Vec<Step>, Error> {
+pub(super) fn plan(
+    root: &Root,
+    places: &[PathBuf],
+    service: &ServiceFiles,
+    input: &Path,
+) -> Result<Vec<Step>, Error> {
     let table = std::fs::read("/proc/self/mountinfo").map_err(Error::setup("read /proc/self/mountinfo"))?;
     let mounts = table.split(|&byte| byte == b'\n').filter_map(parse_mount);
     let mut planner = Planner {
@@ -59,17 +66,22 @@ pub(super) fn plan(root: &Root, places: &[PathBuf], input: &Path) -> Result<Vec<
         mounts: mounts.filter_map(|(point, hidden)| Some((root.inside(&point)?, hidden))).collect(),
         prepared: places
             .iter()
+            .chain(&service.writable)
             .map(|place| &**place)
+            .chain(service.hidden.iter().filter_map(|file| file.parent()))
             .chain(input.parent())
             .flat_map(Path::ancestors)
             .collect(),
+        service,
         input,
         layers: 0,
     };
     planner.mount(STAGE.into(), c"tmpfs", MountFlags::empty(), &tmpfs_limits(WRITABLE_BYTES))?;
     planner.rebuild(Path::new("/"))?;
     // An image often comes without it.
-    if root.on_host(Path::new("/tmp")).symlink_metadata().is_err() && !input.starts_with("/tmp") {
+    if root.on_host(Path::new("/tmp")).symlink_metadata().is_err()
+        && !planner.prepared.contains(Path::new("/tmp"))
+    {
         planner.make_dir(&staged("/tmp"), 0o1777)?;
     }
     planner.add_devices()?;
@@ -102,6 +114,11 @@ fn staged(path: impl AsRef<Path>) -> PathBuf {
     Path::new(ROOT).join(path.as_ref().strip_prefix("/").unwrap_or(path.as_ref()))
 }
 
+/// Where `path` is in `backing`, which stands for the directory `host`, if it lies beneath that.
+fn beneath(path: &Path, host: &Path, backing: &Path) -> Option<PathBuf> {
+    Some(backing.join(path.strip_prefix(host).ok().filter(|_| path != host)?))
+}
+
 impl Planner<'_> {
     fn mount(
         &mut self,
@@ -125,15 +142,14 @@ impl Planner<'_> {
         let real = self.root.on_host(host);
         let Ok(metadata) = real.metadata() else { return self.make_dir(path, 0o755) };
         let rights = [(Access::READ_OK, 0o400), (Access::WRITE_OK, 0o200), (Access::EXEC_OK, 0o100)];
-        let holds_input = self.input.parent() == Some(host);
-        let granted = rights.into_iter().filter(|&(right, _)| holds_input || access(&real, right).is_ok());
+        let is_open = self.input.parent() == Some(host) || self.service.writable.contains(host);
+        let granted = rights.into_iter().filter(|&(right, _)| is_open || access(&real, right).is_ok());
         self.make_dir(path, granted.fold(metadata.mode() & 0o1077, |mode, (_, bit)| mode | bit))
     }
 
     /// Makes what must be in the directory `host` beforehand in `backing`, which stands for it.
     fn prepare(&mut self, host: &Path, backing: &Path) -> Result<(), Error> {
-        let beneath =
-            |path: &Path| Some(backing.join(path.strip_prefix(host).ok().filter(|_| path != host)?));
+        let beneath = |path| beneath(path, host, backing);
         for directory in self.prepared.clone() {
             if let Some(path) = beneath(directory) {
                 self.imitate(directory, &path)?;
@@ -166,8 +182,18 @@ impl Planner<'_> {
         self.make_dir(work.as_ref(), 0o700)?;
         self.imitate(host, upper.as_ref())?;
         self.prepare(host, upper.as_ref())?;
+        for path in self.service.hidden.iter().filter_map(|file| beneath(file, host, upper.as_ref())) {
+            self.steps.push(Step::Whiteout { path: c_string(path)? }.optional());
+        }
         let options = c_string(format!("lowerdir=.,upperdir={upper},workdir={work},userxattr"))?;
         self.steps.push(Step::Overlay { path: c_string(staged(host))?, host: c_string(real)?, options });
+        // The overlay would look for each name in the host's directory too, and be refused.
+        for closed in &self.service.closed {
+            if let Some(with) = beneath(closed, host, upper.as_ref()) {
+                self.steps
+                    .push(Step::Cover { path: c_string(staged(closed))?, with: c_string(with)? }.optional());
+            }
+        }
         Ok(())
     }
 
@@ -189,6 +215,8 @@ impl Planner<'_> {
                 continue;
             } else if entry == self.input {
                 self.steps.push(Step::MakeFile { path });
+            } else if self.service.hidden.contains(&entry) {
+                continue;
             } else if self.mounts.get(&entry) == Some(&true) && !self.prepared.contains(&*entry) {
                 self.make_dir(&staged(&entry), 0o755)?;
             } else {
