@@ -5,6 +5,7 @@ pub mod buckets;
 pub mod context;
 pub mod conversation;
 pub mod crash;
+pub mod daemon;
 pub mod identity;
 pub mod layout;
 pub mod mailbox;

@@ -4,6 +4,7 @@
 
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
+use crate::daemon::{Daemon, Roster};
 use crate::identity::Identity;
 use crate::obstacle::Obstacle;
 
@@ -66,6 +67,8 @@ pub struct Mailbox {
     pub batch_len: AtomicU32,
     /// Which of them is running.
     pub position: AtomicU32,
+    /// The processes of a daemon.
+    pub roster: Roster,
     /// Fixed before the agent starts, which copies them.
     pub settings: Settings,
 }
@@ -87,6 +90,8 @@ pub struct Settings {
     pub input_is_stdin: bool,
     /// Whether descriptors 1 and 2 are `/dev/null`.
     pub output_is_null: bool,
+    /// Present if the input is a conversation, and no file.
+    pub daemon: Option<Daemon>,
     /// The input file's absolute path, ending in a zero byte.
     pub input_path: [u8; 4096],
 }
@@ -159,8 +164,8 @@ impl End {
 pub enum Event {
     /// The starting target is about to touch its input or, with `trap`, has hit a breakpoint there. Answer:
     /// whether this is the snapshot point, and the address of the breakpoint that ends a run, or zero.
-    /// `alone`: the target has no other process.
-    SnapshotPoint { trap: u64, alone: bool },
+    /// `alone`: the target has no other process. `code_cache`: where this one has mapped that.
+    SnapshotPoint { trap: u64, alone: bool, code_cache: u64 },
     /// The starting target is about to fork. Answer: whether the snapshot point may still come later.
     WantHelper,
     /// A new worker stands at the snapshot point; `last_worker` is how the one before it ended.
@@ -193,13 +198,15 @@ pub enum Event {
     ExecFailed,
     /// The agent cannot go on; the payload says why.
     Failed { len: u64 },
+    /// The payload holds what a daemon has sent to the client.
+    Replied { len: u64 },
 }
 
 impl Event {
     /// As words for [`Mailbox::event`].
     pub fn encode(self) -> [u64; 5] {
         match self {
-            Self::SnapshotPoint { trap, alone } => [1, trap, alone.into(), 0, 0],
+            Self::SnapshotPoint { trap, alone, code_cache } => [1, trap, alone.into(), code_cache, 0],
             Self::WantHelper => [2, 0, 0, 0, 0],
             Self::Ready { last_worker } => [3, last_worker.encode(), 0, 0, 0],
             Self::Done { end, obstacle, used_input_file } => {
@@ -217,13 +224,14 @@ impl Event {
             Self::Exec => [14, 0, 0, 0, 0],
             Self::ExecFailed => [15, 0, 0, 0, 0],
             Self::Failed { len } => [16, len, 0, 0, 0],
+            Self::Replied { len } => [17, len, 0, 0, 0],
         }
     }
 
     /// `None` if the words are no event.
     pub fn decode([kind, a, b, c, d]: [u64; 5]) -> Option<Self> {
         Some(match kind {
-            1 => Self::SnapshotPoint { trap: a, alone: b != 0 },
+            1 => Self::SnapshotPoint { trap: a, alone: b != 0, code_cache: c },
             2 => Self::WantHelper,
             3 => Self::Ready { last_worker: End::decode(a)? },
             4 => Self::Done { end: End::decode(a)?, obstacle: Obstacle::decode(b), used_input_file: c != 0 },
@@ -239,6 +247,7 @@ impl Event {
             14 => Self::Exec,
             15 => Self::ExecFailed,
             16 => Self::Failed { len: a },
+            17 => Self::Replied { len: a },
             _ => return None,
         })
     }
@@ -253,7 +262,7 @@ mod tests {
         let events = (0..64).filter_map(|kind| Event::decode([kind, 1, 1, 1, 1]));
         assert_eq!(
             events.inspect(|&event| assert_eq!(Event::decode(event.encode()), Some(event))).count(),
-            16
+            17
         );
     }
 }

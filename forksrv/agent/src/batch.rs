@@ -2,14 +2,12 @@
 //!
 //! A switch to the fuzzer and back costs more than a small run, and nearly every run finds nothing.
 
-use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
 use ptfuzz_abi::buckets::{Avx2, STEP, any_unseen};
-use ptfuzz_abi::layout::INPUT;
 use ptfuzz_abi::mailbox::{MAX_BATCH, Order};
 
-use crate::machine::fixed::{counters, mailbox};
+use crate::machine::fixed::{counters, inputs, mailbox};
 
 #[derive(Default)]
 pub struct Batch {
@@ -27,11 +25,12 @@ impl Batch {
         };
     }
 
-    /// The addresses of the current input.
-    pub fn input(&self) -> Range<u64> {
+    /// The current input.
+    pub fn input(&self) -> &'static [u8] {
         let end = |index: usize| mailbox().input_ends.get(index).map_or(0, |end| end.load(Relaxed));
-        INPUT.address() + u64::from(end(self.position.wrapping_sub(1)))
-            ..INPUT.address() + u64::from(end(self.position))
+        inputs()
+            .get(end(self.position.wrapping_sub(1)) as usize..end(self.position) as usize)
+            .unwrap_or_default()
     }
 
     /// Moves on, unless this was the last input or the fuzzer must see its counters.

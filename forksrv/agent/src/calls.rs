@@ -104,7 +104,10 @@ impl Agent {
             __NR_tgkill | __NR_rt_tgsigqueueinfo => self.kill_thread(call, b as u32, c as u32),
             __NR_alarm => self.alarm(a as u32),
             __NR_timer_create => self.timer_create(a as i32, b, c),
+            __NR_timerfd_create => self.timerfd_create(a as i32, b),
             __NR_getitimer
+            | __NR_timerfd_gettime
+            | __NR_timerfd_settime
             | __NR_setitimer
             | __NR_timer_gettime
             | __NR_timer_settime

@@ -5,17 +5,16 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use arrayvec::ArrayString;
-use linux_raw_sys::errno::{EINVAL, ESRCH};
 use linux_raw_sys::general::{
-    __NR_close, __NR_fcntl, __NR_futex, __NR_getpid, __NR_pidfd_open, __NR_poll, __NR_sched_yield, F_SETOWN,
-    FUTEX_WAIT, FUTEX_WAKE, POLLIN, pollfd,
+    __NR_fcntl, __NR_futex, __NR_getpid, __NR_sched_yield, F_SETOWN, FUTEX_WAIT, FUTEX_WAKE,
 };
 use ptfuzz_abi::layout::{CONTROL_FD, PAYLOAD, PROBE_LOG};
 use ptfuzz_abi::mailbox::{Event, FUZZER_TURN};
 
 use crate::machine::fixed::{context, mailbox};
-use crate::machine::kernel::{self, Argument, Stop};
+use crate::machine::kernel::{self, Argument};
 use crate::machine::user;
+use crate::tasks::has_ended;
 
 /// The image of this program, which goes with each event.
 pub static IMAGE: AtomicU32 = AtomicU32::new(0);
@@ -54,19 +53,6 @@ pub fn ask_with(event: Event, payload: u64, len: usize) -> [u64; 2] {
     let answer = mailbox.answer.each_ref().map(|cell| cell.load(Relaxed));
     mailbox.lock.store(0, Release);
     answer
-}
-
-/// One process of a run may kill another at any moment.
-fn has_ended(pid: u32) -> bool {
-    match syscall!(__NR_pidfd_open, pid, 0) {
-        Ok(fd) => {
-            let ended =
-                syscall!(__NR_poll, &mut pollfd { fd: fd as i32, events: POLLIN as i16, revents: 0 }, 1, 0);
-            let _ = syscall!(__NR_close, fd);
-            ended == Ok(1)
-        }
-        Err(why) => matches!(why, Stop::Errno(ESRCH | EINVAL)),
-    }
 }
 
 fn await_answer() {

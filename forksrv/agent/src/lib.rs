@@ -16,6 +16,7 @@ mod machine;
 mod batch;
 mod calls;
 mod cycles;
+mod daemon;
 mod files;
 mod fuzzer;
 mod memory;
@@ -38,7 +39,7 @@ pub use fuzzer::fail;
 enum Role {
     /// The target before the snapshot point.
     Starting,
-    /// A process that it has forked before then.
+    /// A process that it has forked before then. In a daemon, one of these may become the snapshot.
     Helper,
     /// The main process of a run.
     Worker,
@@ -65,6 +66,7 @@ struct Process {
     timers: signals::Timers,
     descriptors: files::Descriptors,
     input: files::Input,
+    conversation: daemon::Conversation,
     brk: memory::Break,
     name: [u8; 16],
     last_thread_id: u32,
@@ -86,6 +88,7 @@ struct Agent {
     /// Where in the cache the running thread stands, if it is not at an original instruction.
     in_cache: Option<u64>,
     batch: batch::Batch,
+    daemon: daemon::Daemon,
     /// Code mappings that the fuzzer knows, and need not hear of in each run.
     announced: arrayvec::ArrayVec<ptfuzz_abi::mailbox::Event, 32>,
 }

@@ -2,8 +2,10 @@
 
 use linux_raw_sys::errno::EBADF;
 use linux_raw_sys::general::*;
+use linux_raw_sys::net::{AF_UNIX, SO_DOMAIN, SOL_SOCKET};
 
 use crate::calls::Call;
+use crate::daemon::socket_option;
 use crate::machine::kernel::{Reply, Stop, error};
 use crate::machine::user;
 use crate::memory::prepare_write;
@@ -38,6 +40,8 @@ pub enum Use {
     OutVectors,
     /// Writes to this `msghdr` and all that it points to.
     OutMessage,
+    /// The same for as many `mmsghdr`s as the next argument says.
+    OutMessages,
 }
 
 /// What a call leaves behind when it succeeds.
@@ -56,7 +60,7 @@ fn signature(number: u32) -> Option<(&'static [Use], Yields)> {
     const STAT: Use = Out(size_of::<stat>() as u16);
     let uses: &[Use] = match number {
         __NR_socket | __NR_eventfd | __NR_eventfd2 | __NR_epoll_create | __NR_epoll_create1
-        | __NR_memfd_create | __NR_timerfd_create | __NR_inotify_init | __NR_inotify_init1 => {
+        | __NR_memfd_create | __NR_inotify_init | __NR_inotify_init1 => {
             return Some((&[], Yields::Descriptor));
         }
         __NR_accept | __NR_accept4 => return Some((&[Source, OutSized], Yields::Descriptor)),
@@ -72,6 +76,8 @@ fn signature(number: u32) -> Option<(&'static [Use], Yields)> {
         __NR_recvmsg => &[Source, OutMessage],
         __NR_write | __NR_pwrite64 | __NR_writev | __NR_pwritev | __NR_pwritev2 | __NR_sendto
         | __NR_sendmsg => &[Sink],
+        __NR_recvmmsg => &[Source, OutMessages, Plain, Plain, Out(16)],
+        __NR_sendmmsg => &[Sink, OutMessages],
         __NR_sendfile => &[Sink, Source, Out(8)],
         __NR_copy_file_range | __NR_splice => &[Source, Out(8), Sink, Out(8)],
         __NR_lseek | __NR_fsync | __NR_fdatasync | __NR_syncfs | __NR_sync_file_range | __NR_fadvise64
@@ -82,8 +88,6 @@ fn signature(number: u32) -> Option<(&'static [Use], Yields)> {
         __NR_flistxattr => &[Fd, OutBuffer],
         __NR_getsockname | __NR_getpeername => &[Fd, OutSized],
         __NR_getsockopt => &[Fd, Plain, Plain, OutSized],
-        __NR_timerfd_gettime => &[Fd, Out(32)],
-        __NR_timerfd_settime => &[ChangedFd, Plain, Plain, Out(32)],
         __NR_ftruncate
         | __NR_fallocate
         | __NR_fchmod
@@ -208,21 +212,30 @@ impl Agent {
                     prepare_write(value, user::read_optional::<u32>(next)?.unwrap_or(0).into());
                 }
                 Use::OutVectors => prepare_vectors(value, next)?,
-                Use::OutMessage => {
-                    let [name, name_len, vectors, count, control, control_len, _] =
-                        user::read::<[u64; 7]>(value)?;
-                    prepare_write(value, 56);
-                    prepare_write(name, name_len & 0xffff_ffff);
-                    prepare_vectors(vectors, count)?;
-                    // Control messages can carry descriptors.
-                    if control != 0 && control_len != 0 {
-                        memory::stop_tracking();
-                    }
-                }
+                Use::OutMessage => prepare_message(value, call)?,
+                Use::OutMessages => (0..u64::from((next as u32).min(UIO_MAXIOV)))
+                    .try_for_each(|index| prepare_message(value.wrapping_add(MMSGHDR_LEN * index), call))?,
             }
         }
         Ok(())
     }
+}
+
+const MMSGHDR_LEN: u64 = 64;
+
+fn prepare_message(header: u64, call: &Call) -> Result<(), Stop> {
+    let [name, name_len, vectors, count, control, control_len, _] = user::read::<[u64; 7]>(header)?;
+    prepare_write(header, MMSGHDR_LEN);
+    prepare_write(name, name_len & 0xffff_ffff);
+    prepare_write(control, control_len);
+    // Control messages on a Unix socket can carry descriptors.
+    if control != 0
+        && control_len != 0
+        && socket_option(call.args[0] as i32, SOL_SOCKET, SO_DOMAIN) == Some(AF_UNIX)
+    {
+        memory::stop_tracking();
+    }
+    prepare_vectors(vectors, count)
 }
 
 fn prepare_vectors(vectors: u64, count: u64) -> Result<(), Stop> {

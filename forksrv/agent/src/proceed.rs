@@ -114,6 +114,7 @@ impl Agent {
     }
 
     fn try_call(&mut self) {
+        self.yield_to_snapshot();
         let call = Call::current();
         let result = match self.system_call(&call) {
             Ok(value) => value,

@@ -8,6 +8,7 @@ use ptfuzz_abi::buckets::Avx2;
 use ptfuzz_abi::mailbox::{CRASHED, End, Event, Order, STOP_RUN, is_crash};
 use ptfuzz_abi::obstacle::Obstacle;
 
+use crate::daemon::Member;
 use crate::machine::fixed::{mailbox, registers};
 use crate::machine::kernel::{self, Stop};
 use crate::start::{intercept_system_calls, point_at_entries};
@@ -46,18 +47,24 @@ impl Agent {
             return false;
         }
         let alone = !self.ids.has_relatives();
-        let [1, exit_at] = fuzzer::ask(Event::SnapshotPoint { trap, alone }) else { return false };
+        let [1, exit_at] = fuzzer::ask(Event::SnapshotPoint { trap, alone, code_cache: self.code_cache })
+        else {
+            return false;
+        };
         if trap != 0 {
             registers().rip = trap;
+        }
+        self.process.descriptors.take_snapshot();
+        if self.is_daemon() {
+            self.take_daemon_snapshot();
         }
         self.ids.take_snapshot();
         self.process.timers.disarm();
         self.process.input.take_snapshot(&self.settings);
-        self.process.descriptors.take_snapshot();
         self.threads.take_snapshot();
         cycles::intercept(false);
         memory::take_snapshot(self.code_cache);
-        let inherited = files::Inherited::capture(&self.process.descriptors);
+        let inherited = files::Inherited::capture(&self.process.descriptors, self.is_daemon());
         self.snapshot =
             Some(Snapshot { process: self.process.clone(), avx2: Avx2::detect(), exit_at, inherited });
         self.translating = self.code_cache != 0;
@@ -66,6 +73,9 @@ impl Agent {
         self.role = Role::Worker;
         self.ids.become_worker();
         intercept_system_calls();
+        if self.is_daemon() {
+            Member::found();
+        }
         if self.snapshot.as_ref().is_some_and(|snapshot| !snapshot.inherited.channels.rewind()) {
             fuzzer::ask(Event::Tainted(Obstacle::Files));
         }
@@ -100,8 +110,8 @@ impl Agent {
             signals::forward_stops_to(0);
             last_worker = End::from_wait_status(status);
 
-            // Only a run that exits goes on in what it leaves behind.
-            if !matches!(last_worker, End::Exited(_)) {
+            // Only a run that exits goes on in what it leaves behind, and a daemon's client has gone.
+            if !matches!(last_worker, End::Exited(_)) || self.is_daemon() {
                 mailbox().stop.fetch_max(STOP_RUN, Relaxed);
             }
             end_leftovers(worker);
@@ -126,15 +136,30 @@ impl Agent {
         if self.process.input.is_real() {
             let _ = self.materialize_input();
         }
+        if self.is_daemon() {
+            self.begin_conversation(self.batch.input());
+        }
     }
 
     /// Ends the process as the target sees it. A worker that can restore itself returns, at the start of the
     /// next run.
     pub fn end_process(&mut self, end: End) {
         fuzzer::end_trace();
-        if self.role.is_forked() {
+        // A daemon that is starting lives on in any of its processes.
+        let others_go_on = if self.is_daemon() && self.role.is_before_snapshot() {
+            Member::leave()
+        } else {
+            self.role.is_forked()
+        };
+        if others_go_on {
             end_child(end);
         }
+        self.report_end(end);
+    }
+
+    /// Ends the run, or the attempt to get to the snapshot point.
+    pub fn report_end(&mut self, end: End) {
+        self.end_conversation();
         self.process.timers.disarm();
         let restored = memory::is_tracking()
             && self

@@ -17,6 +17,7 @@ use ptfuzz_abi::mailbox::Settings;
 use ptfuzz_abi::steady::Steady;
 
 use crate::batch::Batch;
+use crate::daemon::Member;
 use crate::machine::cpu::Fpu;
 use crate::machine::entry::{self, Leave};
 use crate::machine::fixed::{Global, context, mailbox};
@@ -55,6 +56,7 @@ pub extern "C" fn on_start(entry_point: u64, stack: u64, image: u32, code_cache:
         timers: heritage.timers,
         descriptors: files::Descriptors::new(heritage.outputs),
         input: files::Input::new(&settings, heritage.stdin_is_input, heritage.role),
+        conversation: Default::default(),
         brk: memory::Break::at(syscall!(__NR_brk, 0).unwrap_or(0)),
         last_thread_id: heritage.ids.own,
         last_words: Default::default(),
@@ -67,9 +69,10 @@ pub extern "C" fn on_start(entry_point: u64, stack: u64, image: u32, code_cache:
         threads: Threads::new(heritage.ids.own, heritage.signal_mask),
         snapshot: None,
         code_cache,
-        translating: code_cache != 0 && heritage.role != Role::Starting,
+        translating: code_cache != 0 && !heritage.role.is_before_snapshot(),
         in_cache: None,
         batch: Batch::default(),
+        daemon: Default::default(),
         announced: Default::default(),
     });
 
@@ -118,6 +121,11 @@ fn first_heritage(settings: &Settings) -> Heritage {
         let limit = settings.memory_limit.saturating_add(CODE_CACHE.end().into());
         let _ = syscall!(__NR_setrlimit, RLIMIT_AS, &[limit, limit]);
     }
+    let mut outputs = files::Descriptors::STANDARD_OUTPUTS;
+    if let Some(daemon) = settings.daemon {
+        outputs.set(1, !daemon.is_inetd);
+        Member::found();
+    }
     Heritage {
         role: Role::Starting,
         ids: Ids::first(syscall!(__NR_getpid).unwrap_or(0) as u32),
@@ -126,7 +134,7 @@ fn first_heritage(settings: &Settings) -> Heritage {
         ignored_signals: 0,
         signal_mask: 0,
         timers: signals::Timers::new(),
-        outputs: files::Descriptors::STANDARD_OUTPUTS,
+        outputs,
         stdin_is_input: settings.input_is_stdin,
     }
 }

@@ -2,7 +2,10 @@
 
 use linux_raw_sys::errno::{EBADF, EFAULT, ENOTTY};
 use linux_raw_sys::general::*;
-use linux_raw_sys::ioctl::{FIOCLEX, FIONBIO, FIONCLEX, FIONREAD, FS_IOC_GETFLAGS, TCGETS};
+use linux_raw_sys::ioctl::{
+    FIOCLEX, FIONBIO, FIONCLEX, FIONREAD, FS_IOC_GETFLAGS, SIOCGIFADDR, SIOCGIFBRDADDR, SIOCGIFFLAGS,
+    SIOCGIFHWADDR, SIOCGIFINDEX, SIOCGIFMTU, SIOCGIFNAME, SIOCGIFNETMASK, TCGETS,
+};
 use ptfuzz_abi::layout::CONTROL_FD;
 use ptfuzz_abi::mailbox::Event;
 use ptfuzz_abi::obstacle::Obstacle;
@@ -25,10 +28,12 @@ pub fn file_type(fd: i32) -> Option<u32> {
 }
 
 impl Agent {
-    /// Answers a write to `/dev/null`, which does not even look at the bytes.
+    /// Answers a write to `/dev/null` or to a log, without even looking at the bytes.
     pub fn swallow_output(&mut self, call: &Call) -> Option<Reply> {
         let [fd, b, c, ..] = call.args;
-        if !self.settings.output_is_null || !self.process.descriptors.outputs.contains(fd as i32) {
+        let descriptors = &self.process.descriptors;
+        let is_null = self.settings.output_is_null && descriptors.outputs.contains(fd as i32);
+        if !is_null && !descriptors.logs.contains(fd as i32) {
             return None;
         }
         match call.number {
@@ -44,6 +49,9 @@ impl Agent {
         if self.process.input.is_placeholder(fd) {
             self.materialize_input()?;
         }
+        if matches!(usage, Use::Source | Use::Sink | Use::ChangedFd) {
+            self.before_using_connection(fd)?;
+        }
         if matches!(usage, Use::Source | Use::Sink) {
             self.await_descriptor(call, fd, usage == Use::Source)?;
         }
@@ -52,6 +60,9 @@ impl Agent {
             return Ok(());
         }
         descriptors.used.set(fd, true);
+        if usage == Use::ChangedFd {
+            self.spoil_if_pipe_end(fd);
+        }
         if self.is_pipe_end(fd) || usage != Use::ChangedFd && self.is_channel(fd) {
             return Ok(());
         }
@@ -77,14 +88,24 @@ impl Agent {
                 .is_some_and(|snapshot| snapshot.inherited.channels.pipe_ends.contains(fd))
     }
 
+    /// Has such a one made anew after this run, and not only emptied.
+    fn spoil_if_pipe_end(&mut self, fd: i32) {
+        if self.is_pipe_end(fd) {
+            self.process.descriptors.replaced.set(fd, true);
+        }
+    }
+
     pub fn epoll_ctl(&mut self, call: &Call) -> Reply {
         let [set, _, fd, ..] = call.args.map(|arg| arg as i32);
+        self.before_using_connection(fd)?;
         self.pass_only(call, &[Fd, Plain, Fd])?;
         // Go offers every file that it opens to epoll, which refuses; only success changes anything.
         call.forward()?;
         // A copy stays in the set after it is closed, for as long as the original is open.
         if !self.is_channel(set) || self.process.descriptors.copies.contains(fd) {
             self.change_behind(set);
+        } else if self.process.descriptors.is_inherited(fd) {
+            self.process.descriptors.changed.set(set, true);
         }
         Ok(0)
     }
@@ -155,6 +176,7 @@ impl Agent {
     fn forget(&mut self, fd: i32) {
         self.process.descriptors.closed(fd);
         self.process.input.closed(fd);
+        self.process.timers.closed(fd);
     }
 
     pub fn close(&mut self, fd: i32) -> Reply {
@@ -198,6 +220,7 @@ impl Agent {
         } as i32;
         if copy != original {
             self.forget(copy);
+            self.spoil_if_pipe_end(original);
             let is_renewed = self.is_pipe_end(original);
             let descriptors = &mut self.process.descriptors;
             descriptors.opened(copy);
@@ -233,6 +256,7 @@ impl Agent {
     fn set_status_flags(&mut self, call: &Call) -> Reply {
         let fd = call.args[0] as i32;
         self.pass_only(call, &[Fd])?;
+        self.spoil_if_pipe_end(fd);
         self.process.descriptors.used.set(fd, true);
         if self.process.descriptors.copies.contains(fd) && self.process.descriptors.outputs.contains(fd) {
             memory::stop_tracking();
@@ -243,6 +267,9 @@ impl Agent {
     pub fn ioctl(&mut self, call: &Call) -> Reply {
         match call.args[1] as u32 {
             FIONREAD | FS_IOC_GETFLAGS => self.pass(call, &[Fd, Plain, Out(4)], Yields::Value),
+            // Those that ask about a network interface.
+            SIOCGIFNAME | SIOCGIFFLAGS | SIOCGIFADDR | SIOCGIFBRDADDR | SIOCGIFNETMASK | SIOCGIFMTU
+            | SIOCGIFHWADDR | SIOCGIFINDEX => self.pass(call, &[Fd, Plain, Out(40)], Yields::Value),
             FIONBIO => self.set_status_flags(call),
             FIOCLEX | FIONCLEX => {
                 self.process.descriptors.replaced.set(call.args[0] as i32, true);

@@ -1,21 +1,25 @@
-//! The pipes, event counters and epoll sets that the target holds at the snapshot point.
+//! The pipes, event counters, listening sockets and epoll sets that the target holds at the snapshot point.
 //!
 //! An event loop makes them before any input and uses them in every run, so they are put back in place. One
 //! that does not fit here stays as it is, and a run that changes it costs a new start.
 
 use core::fmt::Write;
+use core::mem::MaybeUninit;
 
 use arrayvec::{ArrayString, ArrayVec};
 use linux_raw_sys::errno::EEXIST;
 use linux_raw_sys::general::*;
+use linux_raw_sys::net::{AF_UNIX, MSG_DONTWAIT, SO_ACCEPTCONN, SO_DOMAIN, SO_TYPE, SOCK_DGRAM, SOL_SOCKET};
 
-use super::descriptors::FdSet;
-use super::each_line;
+use super::descriptors::{Descriptors, FdSet};
 use super::pipes::Pipe;
-use crate::machine::kernel::Stop;
+use super::{each_line, is_readable};
+use crate::daemon::socket_option;
+use crate::machine::kernel::{Reply, Stop};
 
 /// A semaphore gives up one count for each read.
 const MAX_READS: usize = 1024;
+const MAX_WATCHES: usize = 128;
 
 /// An `eventfd`.
 struct Counter {
@@ -35,13 +39,49 @@ impl Counter {
     }
 
     fn rewind(&self) -> bool {
-        let mut entry = pollfd { fd: self.fd, events: POLLIN as i16, revents: 0 };
-        let mut take = || {
-            syscall!(__NR_poll, &mut entry, 1, 0) == Ok(1)
-                && syscall!(__NR_read, self.fd, &mut 0_u64, 8).is_ok()
-        };
-        (0..MAX_READS).any(|_| !take()) && syscall!(__NR_write, self.fd, &self.count, 8).is_ok()
+        drain(self.fd, || syscall!(__NR_read, self.fd, &mut 0_u64, 8))
+            && (self.count == 0 || syscall!(__NR_write, self.fd, &self.count, 8).is_ok())
     }
+}
+
+/// Calls `take` for as long as `fd` is readable, and tells whether that came to an end.
+fn drain(fd: i32, take: impl Fn() -> Reply) -> bool {
+    (0..MAX_READS).any(|_| !is_readable(fd) || take().is_err() && !is_readable(fd))
+}
+
+/// Whether `fd` is a socket on which connections or datagrams arrive, with none waiting.
+fn is_empty_port(fd: i32) -> bool {
+    let option = |name| socket_option(fd, SOL_SOCKET, name);
+    let takes_datagrams = || option(SO_TYPE) == Some(SOCK_DGRAM);
+    // A write to a connected Unix socket stays in its peer.
+    let has_peer = || syscall!(__NR_getpeername, fd, 0, &mut 0_u32).is_ok();
+    (option(SO_ACCEPTCONN) == Some(1)
+        || takes_datagrams() && (option(SO_DOMAIN) != Some(AF_UNIX) || !has_peer()))
+        && !is_readable(fd)
+}
+
+fn empty_port(fd: i32) -> bool {
+    drain(fd, || {
+        let refused = syscall!(__NR_accept, fd).and_then(|connection| syscall!(__NR_close, connection));
+        refused.or_else(|_| syscall!(__NR_recvfrom, fd, 0, 0, MSG_DONTWAIT))
+    })
+}
+
+/// Hands each entry of an epoll set to `visit`, and tells whether all could be read.
+pub fn each_watch(set: i32, mut visit: impl FnMut(i32, epoll_event)) -> bool {
+    // `tfd: DECIMAL events: HEX data: HEX`
+    let parse = |line: &[u8]| {
+        let mut values = values(line);
+        let mut next = |radix| u64::from_str_radix(values.next()?, radix).ok();
+        Some((next(10)? as i32, epoll_event { events: next(16)? as u32, data: next(16)? }))
+    };
+    let mut complete = true;
+    let listed = each_line(proc_path("fdinfo", set).as_bytes(), |line| {
+        if line.starts_with(b"tfd:") {
+            complete &= parse(line).map(|(fd, event)| visit(fd, event)).is_some();
+        }
+    });
+    complete && listed.is_some()
 }
 
 /// One entry of an epoll set.
@@ -52,17 +92,6 @@ struct Watch {
 }
 
 impl Watch {
-    /// Reads `tfd: DECIMAL events: HEX data: HEX`.
-    fn parse(set: i32, line: &[u8]) -> Option<Self> {
-        let mut values = values(line);
-        let mut next = |radix| u64::from_str_radix(values.next()?, radix).ok();
-        Some(Self {
-            set,
-            fd: next(10)? as i32,
-            event: epoll_event { events: next(16)? as u32, data: next(16)? },
-        })
-    }
-
     /// It may be there already, since two descriptors can lead to one set.
     fn add(&self) -> bool {
         let added = syscall!(__NR_epoll_ctl, self.set, EPOLL_CTL_ADD, self.fd, &self.event);
@@ -79,17 +108,22 @@ pub struct Channels {
     pipes: ArrayVec<Pipe, 16>,
     counters: ArrayVec<Counter, 32>,
     epoll_sets: FdSet,
-    watches: ArrayVec<Watch, 128>,
+    watches: ArrayVec<Watch, MAX_WATCHES>,
+    /// The sockets on which connections or datagrams arrive.
+    ports: FdSet,
+    is_idle: bool,
     /// All of the snapshot's descriptors.
     open: FdSet,
 }
 
 impl Channels {
     /// Finds them among the `open` descriptors. Each worker must then [`Self::rewind`] them first.
-    pub fn capture(open: FdSet) -> Self {
-        let mut channels = Self { open, ..Self::default() };
+    pub fn capture(open: FdSet, is_idle: bool) -> Self {
+        let mut channels = Self { open, is_idle, ..Self::default() };
         for fd in open.iter() {
-            let is_member = is_a(fd, b"anon_inode:[eventpoll]") && channels.add_epoll_set(fd)
+            channels.ports.set(fd, is_empty_port(fd));
+            let is_member = channels.ports.contains(fd)
+                || is_a(fd, b"anon_inode:[eventpoll]") && channels.add_epoll_set(fd)
                 || is_a(fd, b"anon_inode:[eventfd]")
                     && Counter::capture(fd)
                         .is_some_and(|counter| channels.counters.try_push(counter).is_ok());
@@ -112,15 +146,11 @@ impl Channels {
     }
 
     fn add_epoll_set(&mut self, set: i32) -> bool {
-        let (before, mut complete) = (self.watches.len(), true);
-        let listed = each_line(proc_path("fdinfo", set).as_bytes(), |line| {
-            if line.starts_with(b"tfd:") {
-                complete &= Watch::parse(set, line).is_some_and(|watch| {
-                    self.open.contains(watch.fd) && self.watches.try_push(watch).is_ok()
-                });
-            }
+        let (before, mut all_fit) = (self.watches.len(), true);
+        let listed = each_watch(set, |fd, event| {
+            all_fit &= self.open.contains(fd) && self.watches.try_push(Watch { set, fd, event }).is_ok();
         });
-        complete &= listed.is_some();
+        let complete = listed && all_fit;
         if !complete {
             self.watches.truncate(before);
         }
@@ -136,9 +166,41 @@ impl Channels {
                 let _ = syscall!(__NR_epoll_ctl, set, EPOLL_CTL_DEL, fd, 0);
             }
         }
-        self.pipes.iter().all(|pipe| pipe.renew().is_ok())
+        let complete = self.pipes.iter().all(|pipe| pipe.renew().is_ok())
             && self.counters.iter().all(Counter::rewind)
-            && self.watches.iter().all(Watch::add)
+            && self.ports.iter().all(empty_port)
+            && self.watches.iter().all(Watch::add);
+        self.forget_edges();
+        complete
+    }
+
+    /// The same, at a cost that follows what `run` has done to them.
+    pub fn restore(&self, run: &Descriptors) -> bool {
+        let is_used = |fd| run.used.contains(fd);
+        // Only the entries themselves hold this state, so they must be made again.
+        let stateful = if self.is_idle { EPOLLONESHOT } else { EPOLLONESHOT | EPOLLET };
+        let is_spoilt = run.replaced.iter().chain(run.changed.iter()).any(|fd| self.members.contains(fd))
+            || self.watches.iter().any(|watch| is_used(watch.set) && watch.event.events & stateful != 0)
+            || self.pipes.iter().any(|pipe| pipe.descriptors().any(is_used) && !pipe.is_still_empty());
+        if is_spoilt {
+            return self.rewind();
+        }
+        // The daemon's client reaches a port that the run may never have looked at.
+        let complete = self.counters.iter().filter(|counter| is_used(counter.fd)).all(Counter::rewind)
+            && self.ports.iter().all(empty_port);
+        self.forget_edges();
+        complete
+    }
+
+    /// An idle target had seen every edge, and would wake for those that putting things back has caused.
+    fn forget_edges(&self) {
+        let mut last_set = None;
+        for watch in self.watches.iter().filter(|watch| self.is_idle && watch.event.events & EPOLLET != 0) {
+            if last_set.replace(watch.set) != Some(watch.set) {
+                let mut events = MaybeUninit::<[epoll_event; MAX_WATCHES]>::uninit();
+                let _ = syscall!(__NR_epoll_wait, watch.set, &mut events, MAX_WATCHES, 0);
+            }
+        }
     }
 }
 

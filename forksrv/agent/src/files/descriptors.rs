@@ -1,9 +1,10 @@
 //! What a run has done to the descriptor table.
 
 use linux_raw_sys::errno::EMFILE;
-use linux_raw_sys::general::{__NR_close, __NR_fcntl, F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD};
+use linux_raw_sys::general::*;
 use ptfuzz_abi::layout::CONTROL_FD;
 
+use super::file_status;
 use crate::machine::kernel::{Reply, error};
 use crate::memory;
 
@@ -16,11 +17,30 @@ pub fn is_hidden(fd: i32) -> bool {
     (FIRST_HIDDEN..=CONTROL_FD).contains(&fd)
 }
 
+/// A copy of `fd` that the target cannot see.
+pub fn hidden_copy(fd: u64) -> Reply {
+    syscall!(__NR_fcntl, fd, F_DUPFD_CLOEXEC, FIRST_HIDDEN)
+}
+
+/// The same, and closes `fd`.
+pub fn move_out_of_sight(fd: u64) -> Reply {
+    let copy = hidden_copy(fd);
+    let _ = syscall!(__NR_close, fd);
+    copy
+}
+
 /// A set of descriptors below the hidden ones.
 #[derive(Clone, Copy, Default)]
 pub struct FdSet([u64; FIRST_HIDDEN as usize / 64]);
 
 impl FdSet {
+    /// Asks the kernel which are open.
+    pub fn open() -> Self {
+        let mut open = Self::default();
+        (0..FIRST_HIDDEN).for_each(|fd| open.set(fd, syscall!(__NR_fcntl, fd, F_GETFD).is_ok()));
+        open
+    }
+
     pub fn contains(&self, fd: i32) -> bool {
         self.0.get(fd as usize / 64).is_some_and(|word| word & 1 << (fd & 63) != 0)
     }
@@ -46,6 +66,8 @@ impl FdSet {
 pub struct Descriptors {
     /// Those that lead to the stdout or stderr that the target started with.
     pub outputs: FdSet,
+    /// Those that lead to a daemon's log, which it cannot read back through them, or to `/dev/null`.
+    pub logs: FdSet,
     /// Those that lead to a device for random bytes.
     pub random: FdSet,
     /// Those that this run has opened and not closed.
@@ -72,6 +94,7 @@ impl Descriptors {
         let none = FdSet::default();
         Self {
             outputs,
+            logs: none,
             random: none,
             opened: none,
             copies: none,
@@ -84,6 +107,21 @@ impl Descriptors {
 
     pub fn take_snapshot(&mut self) {
         *self = Self { random: self.random, ..Self::new(self.outputs) };
+    }
+
+    pub fn find_logs(&mut self) {
+        const NULL_DEVICE: u64 = 0x103;
+        for fd in FdSet::open().iter() {
+            let (Some(status), Ok(flags)) = (file_status(fd), syscall!(__NR_fcntl, fd, F_GETFL)) else {
+                continue;
+            };
+            let is_log = match status.st_mode & S_IFMT {
+                S_IFREG => flags as u32 & (O_ACCMODE | O_APPEND) == O_WRONLY | O_APPEND,
+                S_IFCHR => status.st_rdev == NULL_DEVICE && flags as u32 & O_ACCMODE != O_RDONLY,
+                _ => false,
+            };
+            self.logs.set(fd, is_log);
+        }
     }
 
     pub fn outputs_after_exec(&self) -> FdSet {
@@ -115,7 +153,7 @@ impl Descriptors {
         if !self.opened.contains(fd) {
             self.replaced.set(fd, true);
         }
-        for set in [&mut self.opened, &mut self.copies, &mut self.outputs, &mut self.random] {
+        for set in [&mut self.opened, &mut self.copies, &mut self.outputs, &mut self.logs, &mut self.random] {
             set.set(fd, false);
         }
     }

@@ -4,10 +4,11 @@ use arrayvec::ArrayVec;
 use linux_raw_sys::general::*;
 
 use super::channels::Channels;
-use super::descriptors::{Descriptors, FIRST_HIDDEN, FdSet, HERITAGE_FD};
+use super::descriptors::{Descriptors, FIRST_HIDDEN, FdSet, HERITAGE_FD, hidden_copy, move_out_of_sight};
 use crate::fail;
 
-const MAX_INHERITED: usize = (HERITAGE_FD - FIRST_HIDDEN - 1) as usize;
+/// Leaves room for the working directory, the client of a daemon, and passing needs.
+const MAX_INHERITED: usize = (HERITAGE_FD - FIRST_HIDDEN - 6) as usize;
 
 struct Entry {
     fd: i32,
@@ -35,19 +36,15 @@ pub struct Inherited {
     umask: u64,
 }
 
-fn hide(fd: u64) -> Option<u64> {
-    syscall!(__NR_fcntl, fd, F_DUPFD_CLOEXEC, FIRST_HIDDEN).ok()
-}
-
 impl Inherited {
-    pub fn capture(descriptors: &Descriptors) -> Self {
+    /// `is_idle`: the target has dealt with every event so far.
+    pub fn capture(descriptors: &Descriptors, is_idle: bool) -> Self {
         let mut entries = ArrayVec::new();
-        let mut open = FdSet::default();
-        (0..FIRST_HIDDEN).for_each(|fd| open.set(fd, syscall!(__NR_fcntl, fd, F_GETFD).is_ok()));
-        let channels = Channels::capture(open);
+        let open = FdSet::open();
+        let channels = Channels::capture(open, is_idle);
         for fd in open.iter() {
             let Ok(flags) = syscall!(__NR_fcntl, fd, F_GETFD) else { continue };
-            let Some(spare) = hide(fd as u64).filter(|_| !entries.is_full()) else {
+            let Some(spare) = hidden_copy(fd as u64).ok().filter(|_| !entries.is_full()) else {
                 fail(format_args!(
                     "the target has more than {MAX_INHERITED} files open before it reads its input"
                 ))
@@ -62,11 +59,7 @@ impl Inherited {
                     .filter(|_| !descriptors.outputs.contains(fd)),
             });
         }
-        let directory = syscall!(__NR_open, c".", O_PATH).ok().and_then(|fd| {
-            let hidden = hide(fd);
-            let _ = syscall!(__NR_close, fd);
-            hidden
-        });
+        let directory = syscall!(__NR_open, c".", O_PATH).and_then(move_out_of_sight).ok();
         let umask = syscall!(__NR_umask, 0).unwrap_or(0);
         let _ = syscall!(__NR_umask, umask);
         Self { entries, channels, directory, umask }
@@ -92,9 +85,7 @@ impl Inherited {
                 entry.rewind();
             }
         }
-        if run.used.iter().chain(run.replaced.iter()).any(|fd| self.channels.members.contains(fd)) {
-            complete &= self.channels.rewind();
-        }
+        complete &= self.channels.restore(run);
         if run.file_context_changed {
             let _ = syscall!(__NR_umask, self.umask);
             complete &= self.directory.is_some_and(|directory| syscall!(__NR_fchdir, directory).is_ok());

@@ -4,7 +4,6 @@
 //! else *materializes* the input: the fuzzer writes the real file, and each placeholder is replaced by it.
 
 use core::ffi::CStr;
-use core::ops::Range;
 
 use arrayvec::ArrayVec;
 use linux_raw_sys::errno::{EINVAL, ENOTTY};
@@ -15,7 +14,7 @@ use ptfuzz_abi::mailbox::{Event, Settings};
 
 use super::each_vector;
 use crate::calls::Call;
-use crate::machine::kernel::{Reply, Stop, error};
+use crate::machine::kernel::{Argument, Reply, Stop, error};
 use crate::machine::user;
 use crate::{Agent, Role, fuzzer};
 
@@ -67,9 +66,8 @@ impl Input {
         self.status = syscall!(__NR_stat, &settings.input_path, &mut status).is_ok().then_some(status);
     }
 
-    pub fn begin_run(&mut self, bytes: Range<u64>, on_disk: bool) {
-        (self.address, self.len, self.on_disk) =
-            (bytes.start, bytes.end.saturating_sub(bytes.start), on_disk);
+    pub fn begin_run(&mut self, bytes: &[u8], on_disk: bool) {
+        (self.address, self.len, self.on_disk) = (bytes.word(), bytes.len() as u64, on_disk);
     }
 
     pub fn is_real(&self) -> bool {
@@ -193,6 +191,9 @@ impl Agent {
 
     /// Makes the input a real file for the rest of the run.
     pub fn materialize_input(&mut self) -> Result<(), Stop> {
+        if self.is_daemon() {
+            return Ok(());
+        }
         self.reach_snapshot_point()?;
         let (input, descriptors) = (&mut self.process.input, &mut self.process.descriptors);
         input.real = true;

@@ -10,11 +10,14 @@ mod pipes;
 
 use arrayvec::ArrayVec;
 pub use calls::file_type;
-pub use descriptors::{Descriptors, FdSet, HERITAGE_FD, is_hidden};
+pub use channels::each_watch;
+pub use descriptors::{Descriptors, FdSet, HERITAGE_FD, is_hidden, move_out_of_sight};
 pub use inherited::Inherited;
 pub use input::Input;
 use linux_raw_sys::errno::EINVAL;
-use linux_raw_sys::general::{__NR_close, __NR_fstat, __NR_open, __NR_read, O_RDONLY, UIO_MAXIOV, stat};
+use linux_raw_sys::general::{
+    __NR_close, __NR_fstat, __NR_open, __NR_poll, __NR_read, O_RDONLY, POLLIN, UIO_MAXIOV, pollfd, stat,
+};
 
 use crate::machine::kernel::{Reply, error};
 use crate::machine::user;
@@ -34,6 +37,11 @@ pub fn each_vector(vectors: u64, count: u64, mut transfer: impl FnMut(u64, u64) 
         }
     }
     Ok(total)
+}
+
+/// Whether reading `fd` would give data, an end or an error at once.
+pub fn is_readable(fd: i32) -> bool {
+    syscall!(__NR_poll, &mut pollfd { fd, events: POLLIN as i16, revents: 0 }, 1, 0) == Ok(1)
 }
 
 fn file_status(fd: i32) -> Option<stat> {

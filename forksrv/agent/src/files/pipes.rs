@@ -1,14 +1,16 @@
 //! The pipes and socket pairs that the target holds at the snapshot point.
 //!
-//! Each worker makes its own, and makes them again after a run that used them. If the server kept an end
+//! Each worker makes its own, and makes them again after a run that changed them. If the server kept an end
 //! open, a reader would never see the end of the data.
 
 use arrayvec::ArrayVec;
 use linux_raw_sys::general::*;
 use linux_raw_sys::ioctl::FIONREAD;
+use linux_raw_sys::net::{AF_UNIX, MSG_DONTWAIT, MSG_NOSIGNAL, SO_TYPE, SOL_SOCKET};
 
-use super::descriptors::{FIRST_HIDDEN, FdSet};
-use super::file_status;
+use super::descriptors::{FdSet, move_out_of_sight};
+use super::{file_status, is_readable};
+use crate::daemon::socket_option;
 use crate::machine::kernel::{Reply, Stop};
 
 const MAX_CONTENTS: usize = 512;
@@ -44,6 +46,11 @@ impl Pipe {
         }
         let mut pipe = Self::default();
         sharing(fd, open).try_for_each(|other| pipe.add_end(other, side(other)?))?;
+        let mut probe = pollfd { fd, events: 0, revents: 0 };
+        // The writer is another process, whose end cannot be made again.
+        if pipe.ends.iter().all(|end| end.side == 0) && syscall!(__NR_poll, &mut probe, 1, 0) != Ok(1) {
+            return None;
+        }
         pipe.contents.extend(core::iter::repeat_n(0, len));
         syscall!(__NR_read, fd, &mut pipe.contents[..], len).ok()?;
         Some(pipe.closed())
@@ -51,17 +58,13 @@ impl Pipe {
 
     /// The same for a socket pair, if it is empty and both its halves are among `open`.
     pub fn take_pair(fd: i32, open: FdSet) -> Option<Self> {
-        const SOL_SOCKET: u32 = 1;
-        const SO_TYPE: u32 = 3;
-        const MSG_DONTWAIT_NOSIGNAL: u32 = 0x4040;
         let halves = || open.iter().filter(|&other| is_half_of_a_pair(other));
         if !is_half_of_a_pair(fd) || halves().any(|half| waiting_bytes(half) != 0) {
             return None;
         }
-        let mut socket_type = 0_u32;
-        syscall!(__NR_getsockopt, fd, SOL_SOCKET, SO_TYPE, &mut socket_type, &mut 4_u32).ok()?;
+        let socket_type = socket_option(fd, SOL_SOCKET, SO_TYPE)?;
         // No call names the other half, but a byte finds it.
-        syscall!(__NR_sendto, fd, b"?", 1, MSG_DONTWAIT_NOSIGNAL).ok()?;
+        syscall!(__NR_sendto, fd, b"?", 1, MSG_DONTWAIT | MSG_NOSIGNAL).ok()?;
         let peer = halves().find(|&half| waiting_bytes(half) != 0)?;
         syscall!(__NR_read, peer, &mut 0_u8, 1).ok()?;
 
@@ -89,20 +92,24 @@ impl Pipe {
         self.ends.iter().map(|end| end.fd)
     }
 
+    /// Whether it was empty at the snapshot point, and is so now.
+    pub fn is_still_empty(&self) -> bool {
+        let is_empty = |end: &End| match self.socket_type {
+            Some(_) => !is_readable(end.fd),
+            None => end.side == 1 || waiting_bytes(end.fd) == 0,
+        };
+        self.contents.is_empty() && self.ends.iter().all(is_empty)
+    }
+
     /// Puts a new one behind its descriptors.
     pub fn renew(&self) -> Result<(), Stop> {
-        const AF_UNIX: u32 = 1;
         let mut made = [0_i32; 2];
         match self.socket_type {
             Some(socket_type) => syscall!(__NR_socketpair, AF_UNIX, socket_type, 0, &mut made),
             None => syscall!(__NR_pipe, &mut made),
         }?;
         // They may have got the very numbers that are to be filled.
-        let sides = made.map(|fd| {
-            let moved = syscall!(__NR_fcntl, fd, F_DUPFD, FIRST_HIDDEN);
-            let _ = syscall!(__NR_close, fd);
-            moved
-        });
+        let sides = made.map(|fd| move_out_of_sight(fd as u64));
         let placed = self.place(sides);
         for side in sides.into_iter().flatten() {
             let _ = syscall!(__NR_close, side);

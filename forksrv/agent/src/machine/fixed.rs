@@ -6,7 +6,7 @@
 use core::cell::UnsafeCell;
 
 use ptfuzz_abi::context::{Context, Registers, Scratch};
-use ptfuzz_abi::layout::{CONTEXT, COUNTERS, MAILBOX, SCRATCH, SEEN};
+use ptfuzz_abi::layout::{CONTEXT, COUNTERS, INPUT, MAILBOX, SCRATCH, SEEN};
 use ptfuzz_abi::mailbox::Mailbox;
 
 /// A mutable static.
@@ -55,6 +55,12 @@ pub fn counters(code_cache: u64, len: usize) -> (&'static mut [u32], &'static [u
             core::slice::from_raw_parts(SEEN.address() as *const u8, len),
         )
     }
+}
+
+/// The inputs of the current batch.
+pub fn inputs() -> &'static [u8] {
+    // SAFETY: the area is mapped read-only, and the fuzzer writes to it only between two runs.
+    unsafe { core::slice::from_raw_parts(INPUT.address() as *const u8, INPUT.len) }
 }
 
 pub fn mailbox() -> &'static Mailbox {

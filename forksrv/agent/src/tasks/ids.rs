@@ -1,15 +1,17 @@
 //! Process ids that are the same in every run.
 //!
-//! Every worker goes by the id of the process that was started. Its children have real ids, which the kernel
+//! Every worker goes by the id of the process that became the snapshot. Its children have real ids, which the kernel
 //! lets the agent choose in a process namespace of the sandbox's own.
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use linux_raw_sys::errno::{EINVAL, ESRCH};
 use linux_raw_sys::general::*;
 
 use crate::calls::Call;
+use crate::files::is_readable;
 use crate::machine::fixed::mailbox;
-use crate::machine::kernel::Reply;
+use crate::machine::kernel::{Reply, Stop};
 
 #[derive(Clone, Copy)]
 pub struct Ids {
@@ -18,7 +20,7 @@ pub struct Ids {
     main: (u32, u32),
     /// The parent of the main process, which is the sandbox's.
     guardian: u32,
-    /// How many processes were made before the snapshot.
+    /// The last id that was given out before the snapshot.
     earlier: u32,
     pub has_children: bool,
 }
@@ -26,11 +28,13 @@ pub struct Ids {
 impl Ids {
     pub fn first(pid: u32) -> Self {
         let guardian = syscall!(__NR_getppid).unwrap_or(0) as u32;
-        Self { own: pid, main: (pid, pid), guardian, earlier: 0, has_children: false }
+        Self { own: pid, main: (pid, pid), guardian, earlier: pid, has_children: false }
     }
 
     pub fn take_snapshot(&mut self) {
-        (self.earlier, self.has_children) = (mailbox().forks.load(Relaxed), false);
+        // A daemon may have gone into the background.
+        let earlier = self.earlier.wrapping_add(mailbox().forks.load(Relaxed));
+        *self = Self { earlier, ..Self::first(self.own) };
     }
 
     pub fn become_worker(&mut self) {
@@ -86,9 +90,21 @@ impl Ids {
 
     /// Tells the fuzzer that the run makes another process, and gives the id for it.
     pub fn count_child(&self) -> u32 {
-        (self.main.0 + 1).wrapping_add(self.earlier).wrapping_add(mailbox().forks.fetch_add(1, Relaxed))
+        self.earlier.wrapping_add(1).wrapping_add(mailbox().forks.fetch_add(1, Relaxed))
     }
 }
 
 /// Out of the way of a run's children, and below every default `kernel.pid_max`.
 pub const WORKER_ID: u32 = 30_000;
+
+/// One process of a run may kill another at any moment. `pid` is a real id.
+pub fn has_ended(pid: u32) -> bool {
+    match syscall!(__NR_pidfd_open, pid, 0) {
+        Ok(fd) => {
+            let ended = is_readable(fd as i32);
+            let _ = syscall!(__NR_close, fd);
+            ended
+        }
+        Err(why) => matches!(why, Stop::Errno(ESRCH | EINVAL)),
+    }
+}

@@ -11,6 +11,6 @@ mod waiting;
 
 pub use cloning::clone_process;
 pub use exec::Heritage;
-pub use ids::{Ids, WORKER_ID};
+pub use ids::{Ids, WORKER_ID, has_ended};
 pub use leftovers::end_leftovers;
 pub use threads::{Threads, Wait};

@@ -7,6 +7,7 @@ use ptfuzz_abi::mailbox::{End, Event, NO_SIGNAL};
 
 use super::clone_process;
 use crate::calls::Call;
+use crate::daemon::Member;
 use crate::machine::fixed::registers;
 use crate::machine::kernel::{Argument, Reply, Stop};
 use crate::machine::user;
@@ -57,7 +58,9 @@ impl Agent {
         let id = self.ids.count_child();
         let pid = clone_process(flags, parent_tid, child_tid, self.settings.has_own_pids.then_some(id))?;
         self.ids.has_children = pid != 0;
-        if pid == 0 {
+        if pid != 0 && self.is_daemon() {
+            Member::enrol(pid as u32);
+        } else if pid == 0 {
             self.role = role;
             if role == Role::Helper {
                 cycles::intercept(false);
@@ -65,7 +68,7 @@ impl Agent {
             self.ids.own = syscall!(__NR_getpid)? as u32;
             let tid_address = if asked as u32 & CLONE_CHILD_CLEARTID != 0 { child_tid } else { 0 };
             self.threads.keep_only_current(self.ids.own, tid_address);
-            self.process.timers = signals::Timers::new();
+            self.process.timers = self.process.timers.after_fork();
             self.forget_pending_signals();
             intercept_system_calls();
             if stack != 0 {
@@ -78,6 +81,9 @@ impl Agent {
     /// Tells what a child will be. No run would have one from before the snapshot, so a fork is the snapshot
     /// point unless the fuzzer hopes that the child will be gone by then.
     fn prepare_for_child(&mut self) -> Result<Role, Stop> {
+        if self.is_daemon() && self.role.is_before_snapshot() {
+            return Ok(Role::Helper);
+        }
         if self.role == Role::Starting && fuzzer::ask(Event::WantHelper)[0] == 1 {
             // Or a daemon that the helper leaves behind would go unnoticed.
             let _ = syscall!(__NR_prctl, PR_SET_CHILD_SUBREAPER, 1);
@@ -97,7 +103,7 @@ impl Agent {
         if !is_waitid {
             attempt.args[0] = self.ids.real(call.args[0] as i32) as u64;
         }
-        if !self.threads.is_alone() {
+        if !self.may_block() {
             attempt.args[options_at] |= u64::from(WNOHANG);
         }
         prepare_write(call.args[options_at + 1], size_of::<rusage>() as u64);

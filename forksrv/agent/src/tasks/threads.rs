@@ -12,6 +12,7 @@ use ptfuzz_abi::context::Registers;
 use ptfuzz_abi::context::reg::{RAX, RSP};
 use ptfuzz_abi::mailbox::STOP_SIGNAL;
 
+use crate::Agent;
 use crate::calls::Call;
 use crate::machine::cpu::Fpu;
 use crate::machine::fixed::{Global, registers};
@@ -20,7 +21,6 @@ use crate::machine::user::{self, NANOS};
 use crate::passthrough::{Use, Yields};
 use crate::signals::ThreadSignals;
 use crate::start::set_fs_base;
-use crate::{Agent, Role};
 
 const MAX_THREADS: usize = 512;
 const TICK: Duration = Duration::from_millis(1);
@@ -46,6 +46,12 @@ pub struct Wait {
     pub woken: bool,
     /// Whether another process could end the wait.
     pub on_others: bool,
+    /// Whether it waits for nothing but time.
+    pub is_sleep: bool,
+    /// Whether it waits for a daemon's named socket.
+    pub on_socket: bool,
+    /// Whether it is from before a daemon's snapshot, so that its time never runs out.
+    pub is_dormant: bool,
     /// The bytes that it has written.
     pub written: u64,
 }
@@ -79,6 +85,8 @@ pub struct Threads {
     /// The time that all threads have spent waiting since one last finished a call.
     pub(super) waited: Duration,
     pub(super) idle_as_leftover: u32,
+    /// Whether any has got anywhere since this was last asked.
+    worked: bool,
     /// The process that has a ticker; a child does not inherit it.
     ticking_in: u64,
 }
@@ -150,6 +158,15 @@ impl Threads {
         self.stuck = 0;
     }
 
+    /// As [`Self::note_progress`], for something that another process may have waited for.
+    pub fn note_work(&mut self) {
+        (self.stuck, self.worked) = (0, true);
+    }
+
+    pub fn take_worked(&mut self) -> bool {
+        core::mem::take(&mut self.worked)
+    }
+
     /// Notes that the running thread cannot go on, and tells whether that is true of all.
     pub fn note_stuck(&mut self) -> bool {
         self.stuck += 1;
@@ -161,7 +178,7 @@ impl Threads {
         thread.call = None;
         thread.signals.finish_call();
         self.waited = Duration::ZERO;
-        self.note_progress();
+        self.note_work();
     }
 
     pub fn take_snapshot(&mut self) {
@@ -269,7 +286,7 @@ impl Agent {
             thread.registers.general[RSP] = stack;
         }
         LIVE.get().push(thread);
-        self.threads.start_ticker(if self.role == Role::Starting { START_UP_TICK } else { TICK });
+        self.threads.start_ticker(if self.role.is_before_snapshot() { START_UP_TICK } else { TICK });
         Ok(id.into())
     }
 

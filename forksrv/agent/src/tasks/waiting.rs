@@ -4,10 +4,12 @@
 use core::time::Duration;
 
 use linux_raw_sys::general::*;
+use linux_raw_sys::net::{MSG_DONTWAIT, SO_TYPE, SOCK_STREAM, SOL_SOCKET};
 
 use super::Wait;
 use crate::calls::Call;
-use crate::files::{each_vector, file_type};
+use crate::daemon::socket_option;
+use crate::files::{each_vector, each_watch, file_type};
 use crate::machine::kernel::{Argument, Reply, Stop};
 use crate::machine::user::{self, NANOS};
 use crate::memory::prepare_write;
@@ -27,13 +29,13 @@ fn milliseconds(timeout: u64) -> Option<Duration> {
 
 /// Whether `call` waits until `fd` is ready.
 fn may_wait(call: &Call, fd: i32) -> Result<bool, Stop> {
-    const MSG_DONTWAIT: u64 = 0x40;
     let message_flags = match call.number {
-        __NR_recvfrom | __NR_sendto => call.args[3],
+        __NR_recvfrom | __NR_sendto | __NR_recvmmsg | __NR_sendmmsg => call.args[3],
         __NR_recvmsg | __NR_sendmsg => call.args[2],
         _ => 0,
     };
-    Ok(message_flags & MSG_DONTWAIT == 0 && syscall!(__NR_fcntl, fd, F_GETFL)? as u32 & O_NONBLOCK == 0)
+    Ok(message_flags as u32 & MSG_DONTWAIT == 0
+        && syscall!(__NR_fcntl, fd, F_GETFL)? as u32 & O_NONBLOCK == 0)
 }
 
 impl Agent {
@@ -43,7 +45,7 @@ impl Agent {
     }
 
     /// The state of the call under way.
-    pub(super) fn wait(&mut self) -> &mut Wait {
+    pub fn wait(&mut self) -> &mut Wait {
         self.threads.current().call.get_or_insert_default()
     }
 
@@ -52,25 +54,48 @@ impl Agent {
         let now = self.now();
         let wait = self.wait();
         wait.deadline = wait.deadline.or(timeout.map(|timeout| now.saturating_add(timeout)));
-        if wait.deadline.is_some_and(|deadline| deadline <= now) { Ok(0) } else { Err(Stop::Block) }
+        if wait.deadline.is_some_and(|deadline| deadline <= now) && !wait.is_dormant {
+            Ok(0)
+        } else {
+            Err(Stop::Block)
+        }
+    }
+
+    /// Whether a call may wait in the kernel, where it holds up all else and the agent cannot see it.
+    pub(super) fn may_block(&self) -> bool {
+        self.threads.is_alone() && !self.is_daemon()
     }
 
     /// Finds something else to do after the running thread has blocked.
     pub fn wait_for_others(&mut self) {
         if self.threads.note_stuck() {
-            self.let_time_pass();
+            if !self.is_daemon() {
+                self.let_time_pass(self.ids.has_relatives());
+            } else if self.on_daemon_idle().is_err() {
+                return;
+            }
             self.threads.note_progress();
         }
         self.switch_threads();
     }
 
-    fn let_time_pass(&mut self) {
-        let (now, alarm, relatives) =
-            (self.now(), self.process.timers.next_deadline(), self.ids.has_relatives());
-        let waits = self.threads.all().iter().filter_map(|thread| thread.call);
-        let (next, on_others) = waits.fold((alarm, false), |(next, on_others), wait| {
-            ([next, wait.deadline].into_iter().flatten().min(), on_others || wait.on_others)
-        });
+    /// When the next timer goes off or wait ends.
+    pub fn next_deadline(&mut self) -> Option<Duration> {
+        let waits = self.threads.all().iter().filter_map(|thread| thread.call?.deadline);
+        waits.chain(self.process.timers.next_deadline()).min()
+    }
+
+    /// Moves the steady clock on to `time`.
+    pub fn jump_to(&mut self, time: Duration) {
+        self.process.steady.sleep(time.saturating_sub(self.now()));
+        self.fire_timers();
+    }
+
+    /// `relatives`: whether there are other processes.
+    pub fn let_time_pass(&mut self, relatives: bool) {
+        let (now, next) = (self.now(), self.next_deadline());
+        let on_others =
+            self.threads.all().iter().any(|thread| thread.call.is_some_and(|wait| wait.on_others));
         let step = match next.map(|next| next.saturating_sub(now)) {
             Some(left) if !relatives => left,
             // Other processes have clocks of their own. Steps that grow let the shorter sleep end first.
@@ -84,14 +109,14 @@ impl Agent {
         // How long a wait with no end takes is chance, and must not show on the clock.
         if next.is_some() {
             self.threads.waited = self.threads.waited.saturating_add(step);
-            self.process.steady.sleep(step);
-            self.fire_timers();
+            self.jump_to(now.saturating_add(step));
         }
         self.end_if_left_idle(next.is_some());
     }
 
     pub fn sleep(&mut self, clock: i32, flags: u32, request: u64, remaining: u64) -> Reply {
         let request = user::read::<u64>(request).map_err(Stop::from).and(user::read_time(request, NANOS))?;
+        self.wait().is_sleep = true;
         if flags & TIMER_ABSTIME != 0 {
             return self.block_for(request.map(|end| end.saturating_sub(self.process.steady.peek(clock))));
         }
@@ -105,8 +130,8 @@ impl Agent {
 
     /// Blocks the call under way if the kernel would, and so hold up the other threads or outlast the run.
     pub fn await_descriptor(&mut self, call: &Call, fd: i32, reading: bool) -> Result<(), Stop> {
-        let alone = self.threads.is_alone();
-        if alone && self.role != Role::Child {
+        let alone = self.may_block();
+        if alone && self.role != Role::Child && !self.process.timers.has_descriptor(fd) {
             return Ok(());
         }
         let mut entry = pollfd { fd, events: if reading { POLLIN } else { POLLOUT } as i16, revents: 0 };
@@ -119,6 +144,9 @@ impl Agent {
         {
             return Ok(());
         }
+        if self.seeks_socket() {
+            self.note_awaited(fd);
+        }
         self.wait().on_others = true;
         Err(Stop::Block)
     }
@@ -126,20 +154,17 @@ impl Agent {
     /// Answers a write that a pipe or stream socket may have no room for. The kernel would wait for the reader,
     /// which may be another thread, so the bytes go in pieces that fit.
     pub fn write_in_pieces(&mut self, call: &Call) -> Option<Reply> {
-        const SOL_SOCKET: u32 = 1;
-        const SO_TYPE: u32 = 3;
-        const SOCK_STREAM: u32 = 1;
         let (fd, [_, bytes, len, flags, ..]) = (call.args[0] as i32, call.args);
         let each_buffer = |transfer: &mut dyn FnMut(u64, u64) -> Reply| match call.number {
             __NR_writev => each_vector(bytes, len, transfer),
             _ => transfer(bytes, len),
         };
-        if self.threads.is_alone() || each_buffer(&mut |_, len| Ok(len)).ok()? <= PIPE_BUF.into() {
+        if self.may_block() || each_buffer(&mut |_, len| Ok(len)).ok()? <= PIPE_BUF.into() {
             return None;
         }
-        let mut kind = 0_u32;
-        let _ = syscall!(__NR_getsockopt, fd, SOL_SOCKET, SO_TYPE, &mut kind, &mut 4_u32);
-        if kind != SOCK_STREAM && file_type(fd) != Some(S_IFIFO) || !may_wait(call, fd).ok()? {
+        let is_stream =
+            || socket_option(fd, SOL_SOCKET, SO_TYPE) == Some(SOCK_STREAM) || file_type(fd) == Some(S_IFIFO);
+        if !may_wait(call, fd).ok()? || !is_stream() {
             return None;
         }
         let mut skipped = self.wait().written;
@@ -153,7 +178,7 @@ impl Agent {
                 let written = self.pass(&Call { number, args }, &[Use::Sink], Yields::Value)?;
                 done += written;
                 self.wait().written += written;
-                self.threads.note_progress();
+                self.threads.note_work();
             }
             Ok(len)
         });
@@ -179,6 +204,11 @@ impl Agent {
             None => milliseconds(timeout),
         };
         prepare_write(entries, u64::from(count as u32) * size_of::<pollfd>() as u64);
+        if self.seeks_socket() {
+            let fds = (0..u64::from(count as u32))
+                .map_while(|index| user::read::<i32>(entries.wrapping_add(8 * index)).ok());
+            fds.for_each(|fd| self.note_awaited(fd));
+        }
         self.ready_or_block(syscall!(__NR_poll, entries, count, 0)?, timeout)
     }
 
@@ -197,6 +227,11 @@ impl Agent {
             user::copy(set.word(), address, len)?;
         }
         let [reading, writing, failing] = &mut sets;
+        if self.seeks_socket() {
+            (0..count)
+                .filter(|&fd| reading[fd as usize / 64] >> (fd % 64) & 1 != 0)
+                .for_each(|fd| self.note_awaited(fd));
+        }
         let ready = syscall!(__NR_select, count, reading, writing, failing, &mut [0_u64; 2])?;
         let ready = self.ready_or_block(ready, timeout)?;
         for (set, address) in sets.iter().zip(addresses).filter(|&(_, address)| address != 0) {
@@ -217,6 +252,9 @@ impl Agent {
         }
         self.pass_only(call, &[Use::Fd])?;
         prepare_write(events, u64::from(most as u32) * size_of::<epoll_event>() as u64);
+        if self.seeks_socket() {
+            each_watch(fd as i32, |watched, _| self.note_awaited(watched));
+        }
         self.ready_or_block(syscall!(__NR_epoll_wait, fd, events, most, 0)?, milliseconds(timeout))
     }
 }
