@@ -97,6 +97,8 @@ def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
 
     if options.programs is None:
         options.programs = POLICY_PROGRAMS if options.policies else names
+    if not options.programs and not options.held_out:
+        parser.error("--programs needs a name, unless --held-out is given")
     options.seconds = options.seconds or (60 if options.policies or options.variant else 300)
     if options.policies:
         options.variant = POLICIES

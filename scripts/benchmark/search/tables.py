@@ -24,6 +24,8 @@ def moment(seconds: float) -> str:
 
 def spread(values: Sequence[float], show: Callable[[float], str]) -> str:
     """The median and the range."""
+    if min(values) == max(values):
+        return show(values[0])
     return f"{show(statistics.median(values))} ({show(min(values))} to {show(max(values))})"
 
 
