@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::commands;
+use crate::{afl, commands};
 
 /// A coverage-guided fuzzer for x86-64 Linux binaries that need no rebuild.
 #[derive(Parser)]
@@ -45,35 +45,21 @@ enum Tool {
     Doctor(commands::doctor::Args),
 }
 
-/// What to do in place of an option of `afl-fuzz` that ptfuzz lacks.
-fn advice_on(option: &str) -> Option<&'static str> {
-    Some(match option {
-        "-Q" | "-O" | "-U" | "-W" => {
-            "ptfuzz needs no mode for a binary without instrumentation; leave it out"
-        }
-        "-n" => "for a campaign without coverage, pass --tracer none",
-        "-b" => "to choose the core, start ptfuzz under taskset",
-        "-M" | "-S" | "-F" => "ptfuzz does not share finds between campaigns; give each its own -o",
-        "-x" | "-c" | "-l" => "ptfuzz has no dictionaries or comparison solving; put the tokens in seeds",
-        "-p" | "-d" | "-D" | "-L" | "-P" | "-Z" => {
-            "ptfuzz has one schedule and one set of mutations; leave it out"
-        }
-        _ => return None,
-    })
-}
-
 impl Cli {
-    /// Parses a command line, with a tip for those who bring one from AFL++.
+    /// Parses a command line, which may have been written for AFL++.
     pub fn read(words: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
-        Self::try_parse_from(words).map_err(|mut error| {
-            if error.kind() == ErrorKind::UnknownArgument
-                && let Some(ContextValue::String(option)) = error.get(ContextKind::InvalidArg)
-                && let Some(advice) = advice_on(option)
-            {
-                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![advice.into()]));
-            }
-            error
-        })
+        let matches =
+            afl::accept_flags(Self::command()).try_get_matches_from(words).map_err(|mut error| {
+                if error.kind() == ErrorKind::UnknownArgument
+                    && let Some(ContextValue::String(flag)) = error.get(ContextKind::InvalidArg)
+                    && let Some(why) = afl::refusal_of(flag)
+                {
+                    error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![why.into()]));
+                }
+                error
+            })?;
+        afl::note_ignored(&matches);
+        Self::from_arg_matches(&matches)
     }
 
     /// Does what the command line asks.

@@ -5,6 +5,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::{fs, io};
 
+use anyhow::{Result, ensure};
 use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu};
 use nix::unistd::Pid;
 
@@ -16,18 +17,21 @@ pub struct Core {
     _claim: UnixDatagram,
 }
 
-/// Claims the least used of the allowed cores. `None` leaves the choice to the executor.
-pub fn claim() -> Option<Core> {
-    let allowed = sched_getaffinity(Pid::from_raw(0)).ok()?;
+/// Claims `wanted`, or else the least used of the allowed cores. `None` leaves the choice to the executor.
+pub fn claim(wanted: Option<usize>) -> Result<Option<Core>> {
+    let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
     let mut cores: Vec<usize> =
         (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true)).collect();
+    if let Some(wanted) = wanted {
+        ensure!(cores.contains(&wanted), "-b {wanted} is not one of the cores that may be used: {cores:?}");
+        cores = vec![wanted];
+    }
     let pinned = if cores.len() > 1 { pinned_processes() } else { HashMap::new() };
     // Among equals, the kernel had its reasons for the core that this process is on.
     let current = sched_getcpu().ok();
     cores.sort_by_key(|core| (pinned.get(core).copied(), Some(*core) != current));
-    let mut core = claim_first("ptfuzz-core", &cores)?;
-    core.is_shared |= pinned.contains_key(&core.number);
-    Some(core)
+    let core = claim_first("ptfuzz-core", &cores);
+    Ok(core.map(|core| Core { is_shared: core.is_shared || pinned.contains_key(&core.number), ..core }))
 }
 
 /// Fuzzers that start together see each other unpinned, so each also binds a name in the abstract socket

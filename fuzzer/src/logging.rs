@@ -1,63 +1,96 @@
-//! Log lines on stderr, which share the terminal with one progress line.
+//! Log lines on stderr, which they share with a progress bar or the screen.
 
+use std::collections::VecDeque;
 use std::io::{self, Write};
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use indicatif::ProgressBar;
 
-const ERASE_LINE: &str = "\r\x1b[K";
+/// How many lines the screen can look back on, and how many wait for it to close.
+const RECENT: usize = 64;
+const MAX_HELD: usize = 1000;
 
-static PROGRESS_SHOWN: AtomicBool = AtomicBool::new(false);
+static LOG: Mutex<Log> = Mutex::new(Log { route: Route::Stderr, recent: VecDeque::new() });
+
+struct Log {
+    route: Route,
+    recent: VecDeque<Entry>,
+}
+
+enum Route {
+    Stderr,
+    Above(ProgressBar),
+    Held { lines: Vec<String>, dropped: usize },
+}
+
+/// The first line of a message.
+#[derive(Clone)]
+pub struct Entry {
+    pub is_warning: bool,
+    pub text: String,
+}
 
 /// Sends `tracing` events to stderr.
 pub fn init() {
-    let stderr = || {
-        erase_progress();
-        Lines
-    };
     let format = tracing_subscriber::fmt().without_time().with_target(false);
     // Reporting a failed write would panic when stderr is a closed pipe or a full disk.
-    format.log_internal_errors(false).with_writer(stderr).init();
+    format.log_internal_errors(false).with_writer(|| Writer).init();
 }
 
-/// Replaces the progress line. Stderr must be a terminal.
-pub fn show_progress(line: &str) {
-    // With wrapping off, a narrow terminal cuts the line and does not scroll.
-    let _ = io::stderr().write_all(format!("{ERASE_LINE}\x1b[?7l{line}\x1b[?7h").as_bytes());
-    PROGRESS_SHOWN.store(true, Ordering::Relaxed);
+fn log() -> MutexGuard<'static, Log> {
+    LOG.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Makes room for other output.
-pub fn erase_progress() {
-    if PROGRESS_SHOWN.swap(false, Ordering::Relaxed) {
-        let _ = io::stderr().write_all(ERASE_LINE.as_bytes());
-    }
+/// The latest messages, oldest first.
+pub fn recent() -> Vec<Entry> {
+    log().recent.iter().cloned().collect()
 }
 
-static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
-
-/// Log lines go straight to stderr again once this is dropped.
-pub struct Foreground;
+/// Something else has the terminal. Once this is dropped, lines go straight to stderr, the held ones first.
+pub struct Foreground(());
 
 /// Keeps log lines from running into `bar`.
 pub fn write_above(bar: ProgressBar) -> Foreground {
-    *BAR.lock().unwrap() = Some(bar);
-    Foreground
+    log().route = Route::Above(bar);
+    Foreground(())
+}
+
+/// Keeps log lines back.
+pub fn hold() -> Foreground {
+    log().route = Route::Held { lines: Vec::new(), dropped: 0 };
+    Foreground(())
 }
 
 impl Drop for Foreground {
     fn drop(&mut self) {
-        *BAR.lock().unwrap() = None;
+        let mut log = log();
+        if let Route::Held { mut lines, dropped } = std::mem::replace(&mut log.route, Route::Stderr) {
+            lines.extend((dropped > 0).then(|| format!("and {dropped} more lines\n")));
+            let _ = io::stderr().write_all(lines.concat().as_bytes());
+        }
     }
 }
 
-struct Lines;
+/// Gets each event in one write, as `LEVEL message`.
+struct Writer;
 
-impl Write for Lines {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let write = || io::stderr().write_all(line).map(|()| line.len());
-        BAR.lock().unwrap().as_ref().map_or_else(write, |bar| bar.suspend(write))
+impl Write for Writer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let (line, mut log) = (String::from_utf8_lossy(bytes), log());
+        if let Some((level, message)) = line.trim_start().split_once(' ') {
+            if log.recent.len() == RECENT {
+                log.recent.pop_front();
+            }
+            let text = message.lines().next().unwrap_or_default().to_owned();
+            log.recent.push_back(Entry { is_warning: level != "INFO", text });
+        }
+        match &mut log.route {
+            Route::Stderr => io::stderr().write_all(bytes)?,
+            Route::Above(bar) => bar.suspend(|| io::stderr().write_all(bytes))?,
+            Route::Held { lines, .. } if lines.len() < MAX_HELD => lines.push(line.into_owned()),
+            Route::Held { dropped, .. } => *dropped += 1,
+        }
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

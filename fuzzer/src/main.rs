@@ -1,5 +1,7 @@
 //! The `ptfuzz` command.
 
+mod advice;
+mod afl;
 mod campaign;
 mod cli;
 mod commands;
@@ -15,6 +17,7 @@ mod options;
 mod output;
 mod progress;
 mod runner;
+mod screen;
 mod signals;
 mod stage;
 mod text;
@@ -23,6 +26,9 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    // SAFETY: no thread has been started yet.
+    unsafe { afl::forget_empty_variables() };
+    logging::init();
     let cli = match cli::Cli::read(std::env::args_os()) {
         Ok(cli) => cli,
         Err(message) => {
@@ -31,13 +37,11 @@ fn main() -> ExitCode {
             return if message.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
     };
-    logging::init();
     match cli.run() {
         Ok(code) => code,
         // The reader has what it wanted, as with `ptfuzz showmap -o - … | head`.
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            logging::erase_progress();
             let _ = writeln!(io::stderr(), "error: {error:#}");
             ExitCode::FAILURE
         }

@@ -44,6 +44,9 @@ pub struct TargetOptions {
     /// Set a variable for the target (repeatable)
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable_parser())]
     env: Vec<(OsString, OsString)>,
+    /// The same, for several at once, quoted as in a shell
+    #[arg(long, value_name = "LIST", env = "AFL_TARGET_ENV", value_parser = parse_variables, hide = true)]
+    env_list: Option<Variables>,
     /// Run the target with this folder as its root, as for a program from an appliance or a container image
     #[arg(long, value_name = "DIR", conflicts_with = "no_sandbox")]
     rootfs: Option<PathBuf>,
@@ -102,7 +105,7 @@ impl TargetOptions {
             target: Target {
                 program: command.next().unwrap_or_default(),
                 args: command.collect(),
-                env: self.env,
+                env: self.env_list.into_iter().flatten().chain(self.env).collect(),
                 input_path: self.input_path,
                 listen: self.listen,
                 activation: self.activation.map(|choice| match choice {
@@ -167,6 +170,14 @@ fn parse_memory(text: &str) -> Result<u64, String> {
         .unwrap_or((text, 20));
     let bytes = digits.parse::<u64>().ok().and_then(|number| number.checked_mul(1 << shift));
     bytes.ok_or_else(|| "expected a size such as 200, 512M or 2G, or none".into())
+}
+
+type Variables = Vec<(OsString, OsString)>;
+
+fn parse_variables(text: &str) -> Result<Variables, &'static str> {
+    let split = |word: String| word.split_once('=').map(|(name, value)| (name.into(), value.into()));
+    let variables = shlex::split(text).and_then(|words| words.into_iter().map(split).collect());
+    variables.ok_or("expected NAME=VALUE pairs with spaces between them")
 }
 
 fn variable_parser() -> impl clap::builder::TypedValueParser<Value = (OsString, OsString)> {

@@ -131,7 +131,7 @@ fn a_memory_limit_that_the_libraries_do_not_fit() {
 
 #[test]
 fn an_option_that_only_afl_has() {
-    assert_refused(&Campaign::new(&["aaa"]).run(&["-Q"], &sample("magic"), &["@@"]), &["-q", "leave it out"]);
+    assert_refused(&Campaign::new(&["aaa"]).run(&["-U"], &sample("magic"), &["@@"]), &["-u", "leave it out"]);
 }
 
 #[test]

@@ -90,7 +90,7 @@ impl<R: Runner> Campaign<'_, R> {
             let depth = parent_of(&path).map_or(1, |parent| depths.get(&parent).unwrap_or(&1) + 1);
             depths.insert(id, depth);
             let run = self.execute(&input, self.time_limit)?;
-            if !run.ended_normally() {
+            if !self.suits_queue(&run) {
                 // It fails only now, perhaps because the target was rebuilt.
                 strays.push(path);
                 continue;
@@ -133,7 +133,7 @@ impl<R: Runner> Campaign<'_, R> {
         let run = self.execute(input, self.time_limit)?;
         let explain = state.explanations.len() < EXPLAINED;
         let native = match run.outcome {
-            Outcome::Exited(_) | Outcome::Killed(_) => {
+            _ if self.suits_queue(&run) => {
                 // Trimming changes the queue's copy of a seed, so only coverage shows that it is there.
                 let hits = self.runner.hits();
                 if !state.is_resuming || hits.is_empty() || self.virgin.is_new(hits) {
@@ -141,6 +141,7 @@ impl<R: Runner> Campaign<'_, R> {
                 }
                 return Ok(());
             }
+            _ if self.settings.explore_crashes => None,
             Outcome::Crashed(signal) if !is_saved => Some(self.check_crash(input, signal, origin, true)?),
             Outcome::TimedOut if !is_saved && self.is_unknown_hang() => Some(self.check_hang(input, origin)?),
             _ if state.failures == 0 => Some(self.runner.run_natively(input, self.native_limit())?),
@@ -173,7 +174,9 @@ impl<R: Runner> Campaign<'_, R> {
 
     fn conclude(&mut self, state: &DryRun) -> Result<()> {
         let entries = self.corpus.entries().len();
-        if entries == 0 {
+        if entries == 0 && self.settings.explore_crashes {
+            bail!("-C explores a crash, but no seed crashes; give -i a crashing input, or leave out -C");
+        } else if entries == 0 {
             bail!(
                 "every seed crashes or hangs, so there is nothing to fuzz. Check the target's arguments, and \
                  give -i an input that it handles normally, or raise -t or -m if it needs more.\n  {}",
@@ -184,7 +187,8 @@ impl<R: Runner> Campaign<'_, R> {
             warn!("skipping a seed: {explanation}");
         }
         if state.failures > state.explanations.len() {
-            warn!("skipping {} seeds in all that crash or hang", state.failures);
+            let fault = if self.settings.explore_crashes { "do not crash" } else { "crash or hang" };
+            warn!("skipping {} seeds in all that {fault}", state.failures);
         }
         if self.virgin.edges() == 0 && self.runner.facts().tracer != Tracer::None {
             warn!("the seeds reach no covered code; check the target's arguments and any --cover");

@@ -161,6 +161,9 @@ impl Bench {
             max_time: None,
             max_runs: Some(runs),
             until_crash: false,
+            max_dry_spell: None,
+            hang_limit: None,
+            explore_crashes: false,
             cpu: None,
             interrupted: Default::default(),
         };

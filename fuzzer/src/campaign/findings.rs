@@ -156,6 +156,9 @@ impl<R: Runner> Campaign<'_, R> {
             None => "tracer-only",
             Some(saved) => {
                 *saved += 1;
+                if *saved == 1 {
+                    self.reporter.note_bug(text::signal(signal), native.fault.as_ref(), true);
+                }
                 if self.replay(input).len() == REPLAYS { "confirmed" } else { "flaky" }
             }
         };
@@ -204,7 +207,8 @@ impl<R: Runner> Campaign<'_, R> {
     /// Gives the input of the last run, which timed out, much longer in a native run.
     pub(super) fn check_hang(&mut self, input: &[u8], origin: Origin) -> Result<NativeRun> {
         let started = self.runner.clock();
-        let native = self.runner.run_natively(input, self.native_limit())?;
+        let limit = self.settings.hang_limit.map_or(self.native_limit(), |limit| limit.max(self.time_limit));
+        let native = self.runner.run_natively(input, limit)?;
         self.ledger.hang_checks += self.book(started, ledger::ESTIMATED_HANG_CHECK);
 
         match native.outcome {
@@ -233,7 +237,12 @@ impl<R: Runner> Campaign<'_, R> {
                 self.findings.has_crash = true;
                 self.findings.crashes.add(signal, self.runner.hits());
                 let native = self.runner.confirm(input, self.native_limit())?;
-                self.findings.group_of(&native).into_iter().for_each(|saved| *saved += 1);
+                if let Some(saved) = self.findings.group_of(&native) {
+                    *saved += 1;
+                    if *saved == 1 {
+                        self.reporter.note_bug(text::signal(signal), native.fault.as_ref(), false);
+                    }
+                }
             }
             (Shelf::Unconfirmed, Outcome::Crashed(signal)) => {
                 self.findings.unconfirmed.add(signal, self.runner.hits());

@@ -48,6 +48,11 @@ pub struct Settings {
     pub max_time: Option<Duration>,
     pub max_runs: Option<u64>,
     pub until_crash: bool,
+    pub max_dry_spell: Option<Duration>,
+    /// How long a native run must last to be a hang, if not the usual.
+    pub hang_limit: Option<Duration>,
+    /// The queue takes the inputs that crash, and no others.
+    pub explore_crashes: bool,
     pub cpu: Option<usize>,
     /// Set from outside to end the campaign.
     pub interrupted: Arc<AtomicBool>,
@@ -71,6 +76,7 @@ pub struct Campaign<'a, R> {
     findings: findings::Findings,
     ledger: ledger::Ledger,
     reporter: report::Reporter,
+    watcher: Option<&'a mut dyn FnMut(Stats)>,
     /// The counters, earlier sessions included.
     history: History,
     time_limit: Duration,
@@ -118,6 +124,7 @@ impl<'a, R: Runner> Campaign<'a, R> {
             findings: findings::Findings::default(),
             ledger: ledger::Ledger::default(),
             reporter: report::Reporter::new(&history, now),
+            watcher: None,
             time_limit: settings.time_limit.ceiling(),
             now,
             deadline: u64::MAX,
@@ -135,10 +142,12 @@ impl<'a, R: Runner> Campaign<'a, R> {
         let fuzzed = self.dry_run().and_then(|()| self.in_stage(Stage::Havoc, Self::fuzz));
         let stats = self.stats();
         let published = self.folder.publish(&stats);
+        self.show(self.stats());
         fuzzed.and(published).map(|()| stats)
     }
 
     fn fuzz(&mut self) -> Result<()> {
+        self.reporter.note_start(self.now);
         if let Some(max_time) = self.settings.max_time {
             self.deadline = self.now.saturating_add(max_time.as_nanos().try_into().unwrap_or(u64::MAX));
         }
@@ -149,6 +158,15 @@ impl<'a, R: Runner> Campaign<'a, R> {
             self.take_turn(&turn, &mut buffers)?;
         }
         Ok(())
+    }
+
+    /// Whether a run ended as those of the queue's entries do.
+    fn suits_queue(&self, run: &Run) -> bool {
+        if self.settings.explore_crashes {
+            matches!(run.outcome, Outcome::Crashed(_))
+        } else {
+            run.ended_normally()
+        }
     }
 
     fn is_interrupted(&self) -> bool {
@@ -203,6 +221,7 @@ impl<'a, R: Runner> Campaign<'a, R> {
         let timeout = if outcome == Outcome::TimedOut { ledger::ESTIMATED_TIMEOUT } else { 0 };
         let cost = estimate.map_or(time.max(1), |estimate| estimate + timeout);
         self.history.runs += runs as u64;
+        self.reporter.timeouts += u64::from(outcome == Outcome::TimedOut);
         self.history.stages[self.stage].runs += runs as u64;
         self.spend(cost, time);
         if self.reporter.is_due(self.now) {
@@ -222,13 +241,11 @@ impl<'a, R: Runner> Campaign<'a, R> {
     fn judge(&mut self, input: &[u8], run: Run, origin: Origin, depth: u32) -> Result<bool> {
         match run.outcome {
             Outcome::Killed(nix::libc::SIGKILL) => self.on_kill(input, origin)?,
-            Outcome::Exited(_) | Outcome::Killed(_) => {
-                let is_new = self.virgin.is_new(self.runner.hits());
-                if is_new {
-                    self.admit(input, run, origin, depth)?;
-                }
-                return Ok(is_new);
+            _ if self.suits_queue(&run) && self.virgin.is_new(self.runner.hits()) => {
+                self.admit(input, run, origin, depth)?;
+                return Ok(true);
             }
+            Outcome::Exited(_) | Outcome::Killed(_) => {}
             Outcome::Crashed(signal) => self.on_crash(input, signal, origin)?,
             // A busy machine or a shortened limit may have cut off a good input.
             Outcome::TimedOut if self.findings.is_new_timeout(self.runner.hits()) => {

@@ -1,23 +1,20 @@
 //! Gathers the campaign's figures, for the output folder and for the user.
 
 use std::collections::VecDeque;
-use std::io::{self, IsTerminal};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+use forksrv::FaultPlace;
 
 use super::Campaign;
-use crate::logging;
 use crate::mutate::TokenSource;
 use crate::options::{reset_name, tracer_name};
-use crate::output::{History, Label, Origin, Shelf, Stats};
+use crate::output::{BugSummary, History, Label, Origin, Shelf, Stats};
 use crate::runner::Runner;
 
 const SECOND: u64 = 1_000_000_000;
-const TICK: u64 = SECOND / 4;
+const TICK: u64 = SECOND / 2;
 const PUBLISH_PERIOD: u64 = 5 * SECOND;
-/// Log lines come at twice the last interval, from the first of these to the second.
-const LOG_PERIODS: (u64, u64) = (5 * SECOND, 60 * SECOND);
 
 /// When to report, and the figures that only reports need. Times are readings of the runner's clock.
 pub(super) struct Reporter {
@@ -25,7 +22,10 @@ pub(super) struct Reporter {
     pub slowest_entry: Duration,
     /// This session's time in runs of the target, the reset included.
     pub time_in_target: u64,
-    on_terminal: bool,
+    pub timeouts: u64,
+    bugs: Vec<BugSummary>,
+    is_fuzzing: bool,
+    earlier_runs: u64,
     started: u64,
     started_unix: u64,
     earlier_sessions: Duration,
@@ -34,7 +34,6 @@ pub(super) struct Reporter {
     samples: VecDeque<(u64, u64)>,
     next_tick: u64,
     next_publish: u64,
-    next_log: u64,
 }
 
 impl Reporter {
@@ -43,7 +42,10 @@ impl Reporter {
             current_id: 0,
             slowest_entry: Duration::ZERO,
             time_in_target: 0,
-            on_terminal: !cfg!(test) && io::stderr().is_terminal(),
+            timeouts: 0,
+            bugs: Vec::new(),
+            is_fuzzing: false,
+            earlier_runs: history.runs,
             started: now,
             started_unix: unix_time(),
             earlier_sessions: history.run_time,
@@ -51,12 +53,22 @@ impl Reporter {
             samples: [(now, history.runs)].into(),
             next_tick: now + TICK,
             next_publish: now + PUBLISH_PERIOD,
-            next_log: now + LOG_PERIODS.0,
         }
     }
 
     pub fn is_due(&self, now: u64) -> bool {
         now >= self.next_tick
+    }
+
+    /// The seeds have been run.
+    pub fn note_start(&mut self, now: u64) {
+        (self.is_fuzzing, self.last_find) = (true, now);
+    }
+
+    /// Once for each distinct bug. It `is_new` unless an earlier session saved it.
+    pub fn note_bug(&mut self, kind: String, place: Option<&FaultPlace>, is_new: bool) {
+        let place = place.map_or("an unknown place".into(), FaultPlace::to_string);
+        self.bugs.push(BugSummary { kind, place, is_new });
     }
 
     fn run_time(&self, now: u64) -> Duration {
@@ -71,7 +83,18 @@ impl Reporter {
     }
 }
 
-impl<R: Runner> Campaign<'_, R> {
+impl<'c, R: Runner> Campaign<'c, R> {
+    /// Hands the figures to `watcher` twice a second, and at the end.
+    pub fn watched_by(self, watcher: &'c mut dyn FnMut(Stats)) -> Self {
+        Self { watcher: Some(watcher), ..self }
+    }
+
+    pub(super) fn show(&mut self, stats: Stats) {
+        if let Some(watcher) = &mut self.watcher {
+            watcher(stats);
+        }
+    }
+
     /// Does what has come due.
     pub(super) fn report(&mut self) -> Result<()> {
         let (now, reporter) = (self.now, &mut self.reporter);
@@ -80,12 +103,11 @@ impl<R: Runner> Campaign<'_, R> {
         while reporter.samples[1].0 + 60 * SECOND <= now {
             reporter.samples.pop_front();
         }
-        if reporter.on_terminal {
-            logging::show_progress(&progress_line(&self.stats()));
-        } else if now >= reporter.next_log {
-            reporter.next_log = now + (now - reporter.started).min(LOG_PERIODS.1);
-            tracing::info!("{}", progress_line(&self.stats()));
+        let stats = self.stats();
+        if stats.is_fuzzing && self.settings.max_dry_spell.is_some_and(|most| stats.since_find >= most) {
+            self.deadline = now;
         }
+        self.show(stats);
         if now >= self.reporter.next_publish { self.publish() } else { Ok(()) }
     }
 
@@ -127,6 +149,12 @@ impl<R: Runner> Campaign<'_, R> {
                 - 100.0 * reporter.time_in_target as f64 / (self.now - reporter.started).max(1) as f64,
             learned_tokens: self.tokens.of(TokenSource::Compared).len()
                 + self.tokens.of(TokenSource::Code).len(),
+            is_fuzzing: reporter.is_fuzzing,
+            session_time: Duration::from_nanos(self.now - reporter.started),
+            session_runs: self.history.runs - reporter.earlier_runs,
+            timeouts: reporter.timeouts,
+            since_find: Duration::from_nanos(self.now - reporter.last_find),
+            bugs: reporter.bugs.clone(),
             started: reporter.started_unix,
             now: unix_time(),
             recent_rate: reporter.rate(self.now, self.history.runs, PUBLISH_PERIOD),
@@ -160,19 +188,6 @@ impl<R: Runner> Campaign<'_, R> {
             traces: self.runner.trace_stats(),
         }
     }
-}
-
-fn progress_line(stats: &Stats) -> String {
-    let Stats { history, recent_rate, entries, edges, crashes, hangs, .. } = stats;
-    let seconds = history.run_time.as_secs();
-    format!(
-        "{}:{:02}:{:02}  runs {} ({recent_rate:.0}/s)  corpus {entries}  edges {edges}  crashes {crashes}  \
-         hangs {hangs}",
-        seconds / 3600,
-        seconds / 60 % 60,
-        seconds % 60,
-        history.runs,
-    )
 }
 
 pub(super) fn unix_time() -> u64 {

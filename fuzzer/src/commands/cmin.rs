@@ -41,9 +41,6 @@ pub struct Args {
     /// Also use the files that crash or time out
     #[arg(short = 'A', conflicts_with = "only_crashes")]
     allow_all: bool,
-    /// The number of processes that `afl-cmin` would use. One is enough here.
-    #[arg(short = 'T', hide = true)]
-    _tasks: Option<String>,
     #[command(flatten)]
     target: TargetOptions,
 }

@@ -1,23 +1,23 @@
 //! `ptfuzz ./binary`: a fuzzing campaign.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::builder::RangedU64ValueParser;
-use forksrv::{Config, MAX_INPUT_LEN, Observing, Program};
+use clap::builder::{FalseyValueParser, RangedU64ValueParser};
+use forksrv::{Config, MAX_INPUT_LEN, Observing, Program, Tracer};
 use tracing::{info, warn};
 
+use super::reporting::Reporting;
 use crate::campaign::{Campaign, Settings, TimeLimit};
 use crate::mutate::Lengths;
 use crate::options::tracer_name;
 use crate::output::{OutputFolder, Recipe, RecordedOptions, Shelf, Stats};
 use crate::runner::LiveRunner;
-use crate::{cpu, inputs, logging, signals, text};
+use crate::{cpu, inputs, signals, text};
 
 const UNOBSERVED: &str = "a crash that a 32-bit helper catches, or has in a child of its own, goes unseen";
 
@@ -39,8 +39,23 @@ pub struct Args {
     #[arg(short = 'E', value_name = "RUNS")]
     max_runs: Option<u64>,
     /// Stop at the first confirmed crash
-    #[arg(long)]
+    #[arg(long, env = "AFL_BENCH_UNTIL_CRASH", value_parser = FalseyValueParser::new())]
     until_crash: bool,
+    /// Stop after this many seconds without a new corpus entry
+    #[arg(long, value_name = "SECONDS", env = "AFL_EXIT_ON_TIME")]
+    until_dry: Option<u64>,
+    /// How long the untouched binary must run for a hang [default: a second more than -t]
+    #[arg(long, value_name = "MS", env = "AFL_HANG_TMOUT")]
+    hang_limit: Option<u32>,
+    /// Explore a crash: the seeds must crash, and only mutants that do are kept
+    #[arg(short = 'C', conflicts_with = "until_crash")]
+    explore_crashes: bool,
+    /// Fuzz without coverage, as --tracer none
+    #[arg(short = 'n', conflicts_with = "tracer")]
+    blind: bool,
+    /// The core to run on [default: a free one]
+    #[arg(short = 'b', value_name = "CORE")]
+    core: Option<usize>,
     /// The random seed; with -E, the campaign is repeatable
     #[arg(short = 's', value_name = "SEED")]
     random_seed: Option<u64>,
@@ -48,11 +63,14 @@ pub struct Args {
     #[arg(short = 'e', value_name = "EXT", value_parser = parse_extension, conflicts_with = "input_path")]
     extension: Option<OsString>,
     /// The least length of a generated input
-    #[arg(short = 'g', value_name = "LEN", default_value_t = 1, value_parser = length_parser())]
+    #[arg(short = 'g', value_name = "LEN", env = "AFL_INPUT_LEN_MIN", default_value_t = 1, value_parser = length_parser())]
     min_len: usize,
     /// The greatest length of a generated input; longer seeds are cut
-    #[arg(short = 'G', value_name = "LEN", default_value_t = 1 << 20, value_parser = length_parser())]
+    #[arg(short = 'G', value_name = "LEN", env = "AFL_INPUT_LEN_MAX", default_value_t = 1 << 20)]
+    #[arg(value_parser = length_parser())]
     max_len: usize,
+    #[command(flatten)]
+    reporting: Reporting,
     #[command(flatten)]
     target: RecordedOptions,
 }
@@ -79,10 +97,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         warn!("-i {} holds no seeds", text::path(root));
     }
 
-    let core = cpu::claim();
+    let core = cpu::claim(args.core)?;
     let mut config = args.target.options.into_config();
     config.cpu = core.as_ref().map(|core| core.number);
     config.target.extension = args.extension;
+    if args.blind {
+        config.tracer = Some(Tracer::None);
+    }
     let interrupted = signals::catch_stop()?;
     let settings = Settings {
         seeds,
@@ -94,18 +115,22 @@ pub fn run(args: Args) -> Result<ExitCode> {
         max_time: args.max_seconds.map(Duration::from_secs),
         max_runs: args.max_runs,
         until_crash: args.until_crash,
+        max_dry_spell: args.until_dry.filter(|&seconds| seconds > 0).map(Duration::from_secs),
+        hang_limit: args.hang_limit.map(|millis| Duration::from_millis(millis.into())),
+        explore_crashes: args.explore_crashes,
         cpu: config.cpu,
         interrupted: interrupted.clone(),
     };
 
     let command = [&config.target.program].into_iter().chain(&config.target.args).cloned().collect();
     let mut folder = OutputFolder::open(&args.output, command)?;
+    folder.banner.clone_from(&args.reporting.banner);
     let is_shared = core.as_ref().is_some_and(|core| core.is_shared);
     let result = check_folder(&folder, only_resume)
-        .and_then(|()| fuzz(config, args.target.recipe, settings, &mut folder, is_shared));
+        .and_then(|()| fuzz(config, args.target.recipe, settings, &mut folder, &args.reporting, is_shared));
     folder.remove_if_unused();
     match result {
-        Ok(stats) => summarise(&stats, &folder),
+        Ok(stats) => return Ok(args.reporting.conclude(&stats, &folder, &args.output)),
         // Ctrl-C also reaches a target that is just starting.
         Err(error) if interrupted.load(Ordering::Relaxed) => warn!("while stopping: {error:#}"),
         Err(error) => return Err(error),
@@ -130,6 +155,7 @@ fn fuzz(
     mut recipe: Recipe,
     settings: Settings,
     folder: &mut OutputFolder,
+    reporting: &Reporting,
     shares_core: bool,
 ) -> Result<Stats> {
     let target = &mut config.target;
@@ -154,39 +180,7 @@ fn fuzz(
     }
     recipe.extension = config.target.extension.clone();
     folder.note_recipe(&recipe)?;
+    let mut watcher = reporting.watch(&config.target, folder)?;
     folder.begin(config.target)?;
-    Campaign::new(settings, &mut runner, folder).run()
-}
-
-fn summarise(stats: &Stats, folder: &OutputFolder) {
-    let mut summary = format!(
-        "{} runs in {:.1} s ({:.0}/s), {} edges, {:.2}% stable\n",
-        stats.history.runs,
-        stats.history.run_time.as_secs_f64(),
-        stats.rate(),
-        stats.edges,
-        stats.stability(),
-    );
-    if let Some(obstacle) = stats.obstacle.as_ref().filter(|_| stats.restored < 50.0) {
-        summary += &format!("only {:.0}% of runs were restored in place ({obstacle})\n", stats.restored);
-    }
-    for (title, shelf) in [
-        ("corpus", Shelf::Queue),
-        ("crashes", Shelf::Crashes),
-        ("unconfirmed", Shelf::Unconfirmed),
-        ("hangs", Shelf::Hangs),
-        ("killed", Shelf::Killed),
-    ] {
-        summary += &match folder.count(shelf) {
-            0 if matches!(shelf, Shelf::Unconfirmed | Shelf::Killed) => continue,
-            0 => format!("{title}: 0\n"),
-            count => format!("{title}: {count} in {}\n", text::path(folder.path(shelf))),
-        };
-    }
-    logging::erase_progress();
-    if let Some(dropped @ 1..) = stats.observer_dropped {
-        warn!("the eBPF observer lost {dropped} events, so a crash in a helper process may have gone unseen");
-    }
-    // The campaign has succeeded even if nobody is reading.
-    let _ = io::stdout().write_all(summary.as_bytes());
+    Campaign::new(settings, &mut runner, folder).watched_by(&mut |stats| watcher.show(stats)).run()
 }

@@ -4,6 +4,7 @@ pub mod cmin;
 pub mod decode;
 pub mod doctor;
 pub mod fuzz;
+mod reporting;
 pub mod showmap;
 pub mod tables;
 pub mod tmin;

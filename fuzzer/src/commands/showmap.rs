@@ -49,7 +49,7 @@ struct Format {
     #[arg(long)]
     edges: bool,
     /// Print raw hit counts in place of bucket numbers
-    #[arg(short = 'r')]
+    #[arg(short = 'r', short_alias = 's')]
     raw: bool,
     /// Print 1 for every count
     #[arg(short = 'e', conflicts_with = "raw")]

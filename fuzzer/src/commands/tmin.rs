@@ -51,9 +51,6 @@ pub struct Args {
     /// Keep the coverage of a crash as well as its bug
     #[arg(long, env = "AFL_TMIN_EXACT", value_parser = clap::builder::FalseyValueParser::new())]
     exact: bool,
-    /// The least cut that `afl-tmin` would try, to save time that is not needed here.
-    #[arg(short = 'l', hide = true)]
-    _least_cut: Option<usize>,
     #[command(flatten)]
     target: TargetOptions,
 }

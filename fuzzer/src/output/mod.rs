@@ -19,9 +19,10 @@ use anyhow::{Context, Result, ensure};
 use forksrv::Target;
 pub use names::{Label, Origin, id_of, parent_of};
 pub use recipe::{Recipe, RecordedOptions};
+pub use replay::quote;
 #[allow(unused_imports)]
 pub use saved::SavedCampaign;
-pub use stats::{History, Stats};
+pub use stats::{BugSummary, History, PlotPoint, Stats};
 
 use crate::text;
 
@@ -48,9 +49,9 @@ pub enum Shelf {
 }
 
 impl Shelf {
-    const ALL: [Self; 5] = [Self::Queue, Self::Crashes, Self::Unconfirmed, Self::Hangs, Self::Killed];
+    pub const ALL: [Self; 5] = [Self::Queue, Self::Crashes, Self::Unconfirmed, Self::Hangs, Self::Killed];
 
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Queue => "queue",
             Self::Crashes => "crashes",
@@ -82,6 +83,8 @@ pub struct OutputFolder {
     /// The target and its arguments.
     command: Vec<OsString>,
     target: Target,
+    /// What the statistics call the campaign, if not by its program.
+    pub banner: Option<OsString>,
     numbering: [Numbering; Shelf::ALL.len()],
     _lock: File,
 }
@@ -96,6 +99,7 @@ impl OutputFolder {
             created_root,
             command,
             target: Target::default(),
+            banner: None,
             numbering: Default::default(),
             _lock,
         };
@@ -238,6 +242,12 @@ impl OutputFolder {
         History::parse(&String::from_utf8_lossy(&stats))
     }
 
+    /// The course of the earlier sessions.
+    pub fn plot(&self) -> Vec<PlotPoint> {
+        let plot = fs::read(self.instance.join("plot_data")).unwrap_or_default();
+        String::from_utf8_lossy(&plot).split_inclusive('\n').filter_map(PlotPoint::parse).collect()
+    }
+
     /// Replaces `fuzzer_stats` and adds a row to `plot_data`.
     pub fn publish(&self, stats: &Stats) -> Result<()> {
         // afl-whatsup divides by both.
@@ -245,7 +255,7 @@ impl OutputFolder {
             return Ok(());
         }
         let program = self.command.first().and_then(|program| Path::new(program).file_name());
-        let banner = names::plain_name(program.unwrap_or_default());
+        let banner = names::plain_name(self.banner.as_deref().or(program).unwrap_or_default());
         let command_line = std::env::args_os().collect::<Vec<_>>().join(OsStr::new(" "));
         self.write("fuzzer_stats", stats.render(&banner, &command_line.to_string_lossy()).as_bytes())?;
 

@@ -3,6 +3,7 @@
 use std::fmt::{Display, Write};
 use std::time::Duration;
 
+use crate::advice;
 use crate::stage::{ByStage, Stage, Tally};
 
 pub const PLOT_HEADER: &str = "# relative_time, cycles_done, cur_item, corpus_count, pending_total, \
@@ -56,10 +57,50 @@ fn stage_keys(stage: Stage) -> [String; 3] {
     ["runs", "finds", "ms"].map(|figure| format!("stage_{}_{figure}", stage.name()))
 }
 
+/// What the screen draws of a row of `plot_data`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PlotPoint {
+    pub seconds: f64,
+    pub edges: u64,
+    pub rate: f64,
+}
+
+impl PlotPoint {
+    /// `None` for the header, and for a row that is damaged or cut short.
+    pub(super) fn parse(row: &str) -> Option<Self> {
+        let fields: Vec<&str> = row.strip_suffix('\n')?.split(',').map(str::trim).collect();
+        let [seconds, _, _, _, _, _, _, _, _, _, rate, _, edges, ..] = fields[..] else { return None };
+        Some(Self {
+            seconds: seconds.parse::<u32>().ok()?.into(),
+            edges: edges.parse().ok()?,
+            rate: rate.parse().ok()?,
+        })
+    }
+}
+
+/// One distinct bug, in printable words.
+#[derive(Clone, Debug)]
+pub struct BugSummary {
+    pub kind: String,
+    pub place: String,
+    /// No earlier session has saved it.
+    pub is_new: bool,
+}
+
 /// A campaign's figures at one moment.
 #[derive(Default)]
 pub struct Stats {
     pub history: History,
+    /// False while the seeds and the saved inputs are being run.
+    pub is_fuzzing: bool,
+    pub session_time: Duration,
+    pub session_runs: u64,
+    /// Runs of this session that reached their time limit.
+    pub timeouts: u64,
+    /// Since the last find, or else since the seeds were run.
+    pub since_find: Duration,
+    /// In the order of their discovery.
+    pub bugs: Vec<BugSummary>,
     /// Unix seconds.
     pub started: u64,
     pub now: u64,
@@ -112,7 +153,7 @@ impl Stats {
         100.0 - 100.0 * self.unstable_edges as f64 / self.edges.max(1) as f64
     }
 
-    fn coverage(&self) -> String {
+    pub fn coverage(&self) -> String {
         format!("{:.2}%", 100.0 * self.edges as f64 / self.known_edges.max(1) as f64)
     }
 
@@ -177,6 +218,8 @@ impl Stats {
             ("observer_dropped", &self.observer_dropped.unwrap_or(0)),
             ("traces_repeated", &self.traces.repeated),
             ("traces_lost", &self.traces.lost),
+            ("distinct_bugs", &self.bugs.len()),
+            ("advice", &Vec::from_iter(advice::on(self).into_iter().map(|it| it.text)).join(" | ")),
             ("saved_unconfirmed", &self.unconfirmed),
             ("killed_runs", &self.killed_runs),
             ("fuzzer_overhead", &format!("{:.2}%", self.overhead)),
@@ -245,5 +288,8 @@ mod tests {
     #[test]
     fn a_plot_row_has_a_field_for_each_heading() {
         assert_eq!(Stats::default().plot_row().split(", ").count(), PLOT_HEADER.split(", ").count());
+        let row = Stats { edges: 7, recent_rate: 2.5, ..Stats::default() }.plot_row();
+        assert_eq!(PlotPoint::parse(&row), Some(PlotPoint { seconds: 0.0, edges: 7, rate: 2.5 }));
+        assert_eq!([PLOT_HEADER, row.trim_end()].map(PlotPoint::parse), [None, None]);
     }
 }
