@@ -83,9 +83,9 @@ pub struct Settings {
     pub identity: Identity,
     /// The exit status with which the main process counts as crashed.
     pub crash_exit_code: Option<u8>,
-    /// Whether the target has a pid namespace, in which the agent may choose ids. Among the host's, an id that is
-    /// used again at once would draw signals meant for the process before.
-    pub has_own_pids: bool,
+    /// Whether the target has its own network, and process ids that the agent may choose. Among the host's, an
+    /// id that is used again at once would draw signals meant for the process before.
+    pub has_namespaces: bool,
     /// Whether descriptor 0 is the input file.
     pub input_is_stdin: bool,
     /// Whether descriptors 1 and 2 are `/dev/null`.

@@ -95,7 +95,8 @@ impl Agent {
         signals::catch_all();
         let mut last_worker = End::Exited(0);
         loop {
-            let worker = match clone_process(SIGCHLD, 0, 0, self.settings.has_own_pids.then_some(WORKER_ID)) {
+            let worker = match clone_process(SIGCHLD, 0, 0, self.settings.has_namespaces.then_some(WORKER_ID))
+            {
                 Ok(pid) => pid as i32,
                 Err(why) => fail(format_args!("cannot fork: {why:?}")),
             };

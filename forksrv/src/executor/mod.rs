@@ -7,6 +7,7 @@ mod places;
 mod restores;
 mod session;
 mod shared;
+mod start;
 #[cfg(test)]
 mod stepped;
 mod watch;
@@ -16,7 +17,7 @@ use std::time::Duration;
 use collafl_tables::SlotMap;
 use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::unistd::Pid;
-use ptfuzz_abi::mailbox::{End, MAX_BATCH};
+use ptfuzz_abi::mailbox::MAX_BATCH;
 use ptfuzz_abi::obstacle::Obstacle;
 
 pub use self::places::Place;
@@ -24,17 +25,12 @@ pub use self::restores::Restores;
 pub(crate) use self::session::Lost;
 use self::session::{EarlyForks, Report, Session};
 pub(crate) use self::shared::Shared;
+use self::start::start_session;
 pub use self::watch::Observing;
 use self::watch::Watch;
 use crate::coverage::{Coverage, Ending, TraceStats, Verdict};
-use crate::printable::printable_path;
 use crate::pt::TracedCode;
-use crate::{
-    Config, Error, Hit, MAX_INPUT_LEN, Native, Outcome, Output, Reset, Sandbox, Tracer, printable_tail,
-};
-
-/// How long the target may take to get to its input.
-const START_LIMIT: Duration = Duration::from_secs(10);
+use crate::{Config, Error, Hit, MAX_INPUT_LEN, Outcome, Output, Reset, Sandbox, Tracer};
 
 /// How often one input is run in the hope of a whole trace.
 const MAX_ATTEMPTS: u32 = 8;
@@ -232,6 +228,11 @@ impl Executor {
         (&self.output[0], &self.output[1])
     }
 
+    /// What a daemon sent to the client in the last run, under [`Output::Capture`](crate::Output).
+    pub fn replies(&self) -> &[u8] {
+        &self.session.replies
+    }
+
     /// What the slots mean.
     pub fn slots(&self) -> &SlotMap {
         self.coverage.slots()
@@ -276,50 +277,4 @@ impl Executor {
 
 fn core_for(config: &Config) -> Result<usize, Error> {
     config.cpu.map_or_else(sched_getcpu, Ok).map_err(Error::setup("find the current core"))
-}
-
-fn start_session(
-    sandbox: &Sandbox,
-    config: &Config,
-    tracer: Tracer,
-    cpu: usize,
-    early_forks: EarlyForks,
-    watch: Option<Watch>,
-) -> Result<Session, Error> {
-    let translate = matches!(tracer, Tracer::Soft | Tracer::PtEmulated);
-    let mut session = Session::launch(sandbox, config, translate, cpu, early_forks, watch)?;
-    let path = printable_path(sandbox.program().path());
-    let ending = match session.await_snapshot_point(START_LIMIT) {
-        Ok(None) => return Ok(session),
-        _ if session.early_forks == EarlyForks::Made => {
-            let watch = session.watch.take();
-            drop(session);
-            return start_session(sandbox, config, tracer, cpu, EarlyForks::Refused, watch);
-        }
-        Ok(Some(End::Exited(status))) => format!("exited with status {status}"),
-        Ok(Some(End::Signalled(signal))) => format!("died of signal {signal}"),
-        Ok(Some(End::Stopped)) | Err(Lost::Stuck) => format!("ran for {} s", START_LIMIT.as_secs()),
-        Err(Lost::Died) => "was killed".into(),
-        Err(Lost::Broken(why)) => return Err(Error::Agent { path, why }),
-        Err(Lost::Fatal(error)) => return Err(error),
-    };
-    if let Some(error) = session.breakpoints.explain(&ending) {
-        return Err(error);
-    }
-    drop(session);
-    // The campaign's stderr is /dev/null, so ask the untouched binary what it has to say.
-    let said = printable_tail(&Native::from(sandbox.clone()).run(&[], Duration::from_secs(1), true)?.stderr);
-    let stderr = if said.is_empty() { said } else { format!("\nits stderr:\n{said}") };
-    let blames_memory =
-        ["failed to map", "memory", "alloc"].iter().any(|sign| stderr.to_lowercase().contains(sign));
-    Err(if config.target.memory_limit.is_some() && blames_memory {
-        Error::TooLittleMemory { path, ending, stderr }
-    } else if stderr.contains("error while loading shared libraries") {
-        Error::MissingLibrary { path, stderr }
-    } else if let Some(input) = config.target.input_path.as_ref().filter(|_| !config.target.has_placeholder())
-    {
-        Error::InputPathNotOpened { path, ending, input: printable_path(input), stderr }
-    } else {
-        Error::InputNotRead { path, ending, stderr }
-    })
 }

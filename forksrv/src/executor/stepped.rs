@@ -8,6 +8,7 @@ use iced_x86::{DecoderOptions, FlowControl, Instruction, Mnemonic};
 use nix::sys::ptrace::{self, AddressType, Options};
 use pt_decoder::{Decoder, Encoder, reference};
 
+use super::start::START_LIMIT;
 use super::*;
 use crate::Target;
 use crate::sandbox::tracee::wait_for;

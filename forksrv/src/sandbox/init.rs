@@ -50,7 +50,7 @@ impl KillSwitch {
 }
 
 /// Whether the process behind `pidfd` has ended, or does within `patience`.
-pub(super) fn ends_within(pidfd: BorrowedFd, patience: Duration) -> bool {
+pub(crate) fn ends_within(pidfd: BorrowedFd, patience: Duration) -> bool {
     let timeout = patience.try_into().ok();
     retry_on_intr(|| poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], timeout.as_ref())) == Ok(1)
 }

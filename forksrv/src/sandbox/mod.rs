@@ -39,7 +39,7 @@ pub(crate) use self::census::{Census, OpenSocket};
 use self::child::{Plan, Strings};
 use self::command::c_string;
 use self::init::Init;
-pub(crate) use self::init::KillSwitch;
+pub(crate) use self::init::{KillSwitch, ends_within};
 pub use self::instance::Instance;
 use self::network::SocketPlan;
 pub(crate) use self::network::{ClientSockets, unix_address};
@@ -283,7 +283,9 @@ impl Sandbox {
             return Ok(Vec::new());
         }
         let low_ports = Step::Write { path: c"/proc/sys/net/ipv4/ip_unprivileged_port_start", value: b"0" };
-        let mut steps = vec![low_ports.optional()];
+        // A closed connection would otherwise keep the client from using its port again.
+        let no_lingering = Step::Write { path: c"/proc/sys/net/ipv4/tcp_max_tw_buckets", value: b"0" };
+        let mut steps = vec![low_ports.optional(), no_lingering.optional()];
         steps.extend(view::plan(self.program.root(), &self.places(), &self.service, input)?);
         steps.push(Step::LoopbackUp);
         if let Ok(directory) = self.program.root().resolve(Path::new(".")) {

@@ -72,14 +72,16 @@ pub fn switch_on(fd: u64, level: u32, option: u32) {
 }
 
 impl Client {
-    fn open(to: &Endpoint) -> Reply {
+    fn open(to: &Endpoint, has_own_network: bool) -> Reply {
         let family = to.address.family();
         let fd = move_out_of_sight(syscall!(__NR_socket, family, to.kind | O_NONBLOCK | O_CLOEXEC)?)?;
         if family != AF_UNIX {
             switch_on(fd, SOL_SOCKET, SO_REUSEADDR);
             switch_on(fd, IPPROTO_TCP as u32, TCP_NODELAY);
-            // Without a network of its own the port may be taken, and then any will do.
-            let _ = to.address.with_port(CLIENT_PORT).give_to(__NR_bind, fd);
+            // On the host's network a closed connection lingers on its port, so each needs another.
+            if has_own_network {
+                let _ = to.address.with_port(CLIENT_PORT).give_to(__NR_bind, fd);
+            }
         } else if to.kind == SOCK_DGRAM {
             // The kernel picks a name, to which the daemon can reply.
             Address::new(AF_UNIX, &[]).give_to(__NR_bind, fd)?;
@@ -88,8 +90,8 @@ impl Client {
     }
 
     /// Whether this worked shows in the first message.
-    fn connect(&mut self, to: &Endpoint) {
-        self.0 = self.0.or_else(|| Self::open(to).ok());
+    fn connect(&mut self, to: &Endpoint, has_own_network: bool) {
+        self.0 = self.0.or_else(|| Self::open(to, has_own_network).ok());
         let _ = self.0.map(|fd| to.address.give_to(__NR_connect, fd));
     }
 
@@ -126,7 +128,7 @@ impl Agent {
     pub fn converse(&mut self) -> bool {
         let Some(endpoint) = self.daemon.endpoint else { return false };
         if self.process.conversation.step == Step::Connect {
-            self.daemon.client.connect(&endpoint);
+            self.daemon.client.connect(&endpoint, self.settings.has_namespaces);
             self.connect_as_inetd();
             self.process.conversation.step = Step::Send;
             return true;

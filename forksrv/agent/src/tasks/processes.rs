@@ -56,7 +56,7 @@ impl Agent {
         &[asked, stack, parent_tid, child_tid, ..]: &[u64; 6],
     ) -> Reply {
         let id = self.ids.count_child();
-        let pid = clone_process(flags, parent_tid, child_tid, self.settings.has_own_pids.then_some(id))?;
+        let pid = clone_process(flags, parent_tid, child_tid, self.settings.has_namespaces.then_some(id))?;
         self.ids.has_children = pid != 0;
         if pid != 0 && self.is_daemon() {
             Member::enrol(pid as u32);

@@ -8,6 +8,7 @@ use ptfuzz_abi::obstacle::Obstacle;
 use rustix::process::{Signal, pidfd_send_signal};
 
 use super::{EarlyForks, Lost, Session};
+use crate::config::MAX_OUTPUT_LEN;
 use crate::coverage::Coverage;
 use crate::executor::watch::Watch;
 
@@ -37,7 +38,7 @@ impl Session {
         let longest = limit.saturating_add(LINK_GRACE);
         loop {
             let before = self.spent;
-            let event = self.next_event(answer, limit, inputs.len())?;
+            let event = self.next_event(answer, limit, inputs.len(), coverage.is_some())?;
             self.watch.iter_mut().for_each(Watch::catch_up);
             if let Event::Done { .. } = event {
                 return Ok(event);
@@ -53,6 +54,9 @@ impl Session {
                 (Event::Failed { len }, _) => {
                     return Err(Lost::Broken(crate::printable_tail(self.shared.payload(len))));
                 }
+                (Event::Replied { len }, _) if self.replies.len() < MAX_OUTPUT_LEN => {
+                    self.replies.extend(self.shared.payload(len));
+                }
                 (Event::Tainted(why), _) => self.taint = Some(why),
                 (Event::WantInputFile, _) => self.write_input_file(inputs[self.position]),
                 (Event::AboutToChange { directory, len }, _) => {
@@ -63,18 +67,20 @@ impl Session {
                     answer = None;
                     self.follow_exec(sender, coverage.as_deref_mut())?;
                 }
-                (Event::CodeMapped { .. }, None) => self.breakpoints.on_code_mapped(self.instance.pid())?,
+                (Event::CodeMapped { .. }, None) => self
+                    .breakpoints
+                    .on_code_mapped(if self.settings.daemon.is_some() { sender } else { self.server() })?,
                 (Event::WantHelper, None) if self.early_forks != EarlyForks::Refused => {
                     self.early_forks = EarlyForks::Made;
                     answer = Some([1, 0]);
                 }
-                (Event::SnapshotPoint { trap: 0, alone: false }, None)
+                (Event::SnapshotPoint { trap: 0, alone: false, .. }, None)
                     if self.early_forks == EarlyForks::Made =>
                 {
                     return Err(Lost::Stuck);
                 }
-                (Event::SnapshotPoint { trap, .. }, None) => {
-                    answer = Some(self.breakpoints.on_snapshot_point(sender, trap)?)
+                (Event::SnapshotPoint { trap, code_cache, .. }, None) => {
+                    answer = Some(self.on_snapshot_point(sender, trap, code_cache)?)
                 }
                 (Event::ExecFailed, _) | (_, None) => {}
                 (_, Some(coverage)) => {
@@ -94,6 +100,7 @@ impl Session {
         answer: Option<[u64; 2]>,
         limit: Duration,
         batch_len: usize,
+        has_snapshot: bool,
     ) -> Result<Event, Lost> {
         let mut since = Instant::now();
         answer.inspect(|&answer| self.shared.answer(answer));
@@ -111,7 +118,7 @@ impl Session {
                     // The server may act on this late, and kill the next worker in the midst of another run.
                     self.taint = Some(Obstacle::WorkerDied);
                 }
-                let _ = pidfd_send_signal(self.instance.pidfd(), STOP);
+                let _ = pidfd_send_signal(&self.server.1, STOP);
             }
             let posted =
                 self.shared.await_event(overdue.map_or_else(|| PULSE.min(limit - self.spent), |_| NAG));
@@ -124,7 +131,7 @@ impl Session {
             if posted {
                 return self.shared.event().ok_or_else(|| Lost::Broken("it wrote over the agent".into()));
             }
-            if self.instance.try_wait().is_some() {
+            if self.server_has_ended(has_snapshot) {
                 return Err(Lost::Died);
             }
         }

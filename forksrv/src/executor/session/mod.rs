@@ -3,14 +3,16 @@
 mod conversation;
 mod run;
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
+use ptfuzz_abi::daemon::{Daemon, PATH_LEN, Socket};
 use ptfuzz_abi::layout::{CONTROL_FD, MAIN_IMAGE, NO_IMAGE};
 use ptfuzz_abi::mailbox::{End, Event, Settings};
 use ptfuzz_abi::obstacle::Obstacle;
+use rustix::process::{PidfdFlags, pidfd_open};
 
 pub use self::run::Report;
 use super::inject;
@@ -19,7 +21,10 @@ use super::places::Breakpoints;
 use super::shared::Shared;
 use super::watch::Watch;
 use crate::coverage::{Attachment, Coverage};
-use crate::{Config, Error, Instance, Launch, Output, Sandbox, SandboxKind};
+use crate::sandbox::ends_within;
+use crate::{Activation, Config, Error, Instance, Launch, Listen, Output, Sandbox, SandboxKind, Target};
+
+const BACKGROUND_GRACE: Duration = Duration::from_millis(300);
 
 /// Why a session cannot go on.
 #[derive(Debug)]
@@ -53,6 +58,8 @@ pub enum EarlyForks {
 
 pub struct Session {
     instance: Instance,
+    /// The process that holds the snapshot, or until then the first.
+    server: (Pid, OwnedFd),
     shared: Shared,
     settings: Settings,
     sandbox_kind: SandboxKind,
@@ -60,6 +67,8 @@ pub struct Session {
     /// Where the server has mapped the code cache, or zero.
     code_cache: u64,
     pub output: Option<OutputPipes>,
+    /// What a daemon has sent to the client in this run, if output is captured.
+    pub replies: Vec<u8>,
     pub breakpoints: Breakpoints,
     pub early_forks: EarlyForks,
     /// The process that takes the next run.
@@ -101,9 +110,10 @@ impl Session {
             memory_limit: sandbox.memory_limit().unwrap_or(0),
             identity: sandbox.identity(),
             crash_exit_code: sandbox.crash_exit_code(),
-            has_own_pids: sandbox.kind() == SandboxKind::Namespaces,
+            has_namespaces: sandbox.kind() == SandboxKind::Namespaces,
             input_is_stdin: sandbox.input_is_stdin(),
             output_is_null: config.output == Output::Discard,
+            daemon: describe_daemon(&config.target).map_err(Error::setup("find the socket's folder"))?,
             input_path: [0; _],
         };
         // The file exists, so its path is shorter than the kernel's limit.
@@ -115,6 +125,7 @@ impl Session {
         shared.set_settings(settings);
         let worker = instance.pid();
         let mut session = Self {
+            server: hold(worker)?,
             instance,
             shared,
             settings,
@@ -122,6 +133,7 @@ impl Session {
             translates: translate,
             code_cache: 0,
             output: pipes,
+            replies: Vec::new(),
             breakpoints: Breakpoints::new(config.snapshot_at.clone(), config.exit_at.clone()),
             early_forks,
             worker,
@@ -137,16 +149,44 @@ impl Session {
 
     /// Starts an agent that may come to the snapshot point.
     fn start_first_agent(&mut self, pid: Pid) -> std::io::Result<()> {
-        if self.translates {
-            self.code_cache = inject::place_code_cache(pid)?;
-        }
+        let code_cache = if self.translates { inject::place_code_cache(pid)? } else { 0 };
         self.breakpoints.on_exec(pid).map_err(std::io::Error::other)?;
-        inject::start_agent(pid, MAIN_IMAGE, self.code_cache)
+        inject::start_agent(pid, MAIN_IMAGE, code_cache)
     }
 
     /// The process that holds the snapshot.
     pub fn server(&self) -> Pid {
-        self.instance.pid()
+        self.server.0
+    }
+
+    /// Whether it has gone. A daemon may get to its snapshot point in any of its processes.
+    fn server_has_ended(&self, has_snapshot: bool) -> bool {
+        (has_snapshot || self.settings.daemon.is_none()) && ends_within(self.server.1.as_fd(), Duration::ZERO)
+    }
+
+    /// Answers the offer of a snapshot point.
+    fn on_snapshot_point(&mut self, sender: Pid, trap: u64, code_cache: u64) -> Result<[u64; 2], Error> {
+        let answer = self.breakpoints.on_snapshot_point(sender, trap)?;
+        if answer[0] != 0 {
+            (self.server, self.code_cache) = (hold(sender)?, code_cache);
+            // The agent is the client from here on, and needs its port.
+            self.instance.client = Default::default();
+        }
+        Ok(answer)
+    }
+
+    /// The sockets on which the target takes input. One that goes into the background gets a moment to open them.
+    pub fn sockets(&self) -> Vec<Listen> {
+        let Ok(census) = self.instance.census() else { return Vec::new() };
+        let started = Instant::now();
+        loop {
+            let sockets = census.socket_names();
+            let is_in_background = self.early_forks == EarlyForks::Made && census.threads().len() > 1;
+            if !sockets.is_empty() || !is_in_background || started.elapsed() > BACKGROUND_GRACE {
+                return sockets;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
     }
 
     /// What coverage needs to know of a target at its snapshot point.
@@ -180,7 +220,7 @@ impl Session {
         if !inject::follow_exec(&self.shared, process, self.sandbox_kind).map_err(lost)? {
             return Ok(());
         }
-        if process == self.server() {
+        if coverage.is_none() && (process == self.server() || self.settings.daemon.is_some()) {
             return self.start_first_agent(process).map_err(lost);
         }
         self.watch.iter_mut().try_for_each(Watch::report_faults).map_err(lost)?;
@@ -192,4 +232,31 @@ impl Session {
         }
         .map_err(lost)
     }
+}
+
+fn hold(pid: Pid) -> Result<(Pid, OwnedFd), Error> {
+    let known = rustix::process::Pid::from_raw(pid.as_raw()).ok_or(rustix::io::Errno::SRCH);
+    let pidfd = known.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()));
+    Ok((pid, pidfd.map_err(Error::setup("open a pidfd"))?))
+}
+
+fn describe_daemon(target: &Target) -> std::io::Result<Option<Daemon>> {
+    let socket = match &target.listen {
+        None => return Ok(None),
+        Some(Listen::Tcp(port)) => Socket::Tcp(*port),
+        Some(Listen::Udp(port)) => Socket::Udp(*port),
+        Some(Listen::Unix(path)) => {
+            // The daemon may have left the folder by the time that the client connects.
+            let name = match path.as_os_str().as_bytes() {
+                [b'@', name @ ..] => [&[0], name].concat(),
+                _ => std::path::absolute(path)?.into_os_string().into_encoded_bytes(),
+            };
+            let mut bytes = [0; PATH_LEN];
+            let room =
+                bytes[..PATH_LEN - 1].get_mut(..name.len()).ok_or(std::io::ErrorKind::InvalidFilename)?;
+            room.copy_from_slice(&name);
+            Socket::Unix(bytes, name.len())
+        }
+    };
+    Ok(Some(Daemon { socket, is_inetd: target.activation == Some(Activation::Inetd) }))
 }

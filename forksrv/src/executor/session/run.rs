@@ -36,6 +36,7 @@ impl Session {
         }
         self.shared.set_batch(inputs);
         self.position = 0;
+        self.replies.clear();
         self.shared.mailbox().wants_endings.store(coverage.wants_endings().into(), Relaxed);
 
         let order = Order { counters: coverage.counters_in_use(), input_on_disk, restore_in_place };
