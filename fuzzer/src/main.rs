@@ -20,6 +20,7 @@ mod runner;
 mod screen;
 mod signals;
 mod stage;
+mod sync;
 mod text;
 
 use std::io::{self, Write};

@@ -8,6 +8,8 @@ use std::time::Duration;
 pub enum Stage {
     /// Runs seeds, and repeats each find.
     Calibrate,
+    /// Runs what other fuzzers have found.
+    Import,
     Trim,
     Havoc,
     Splice,
@@ -15,12 +17,13 @@ pub enum Stage {
 
 impl Stage {
     /// In the order of their declaration.
-    pub const ALL: &[Self] = &[Self::Calibrate, Self::Trim, Self::Havoc, Self::Splice];
+    pub const ALL: &[Self] = &[Self::Calibrate, Self::Import, Self::Trim, Self::Havoc, Self::Splice];
 
     /// As in file names and `fuzzer_stats`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Calibrate => "calibrate",
+            Self::Import => "import",
             Self::Trim => "trim",
             Self::Havoc => "havoc",
             Self::Splice => "splice",

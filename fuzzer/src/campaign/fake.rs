@@ -9,7 +9,7 @@ use forksrv::pt::Flaw;
 use forksrv::{FaultPlace, Hit, NativeRun, Outcome, Reset, TraceStats, Tracer};
 use tempfile::TempDir;
 
-use super::{Campaign, Settings, TimeLimit};
+use super::{Campaign, Settings, Source, TimeLimit};
 use crate::mutate::Lengths;
 use crate::output::{OutputFolder, Stats};
 use crate::runner::{Facts, Runner};
@@ -130,6 +130,8 @@ impl Runner for Fake {
 /// A fake target, its seeds and its output folder.
 pub struct Bench {
     pub fake: Fake,
+    /// For the next session.
+    pub sources: Vec<Box<dyn Source>>,
     root: TempDir,
     seeds: Vec<PathBuf>,
 }
@@ -139,7 +141,8 @@ impl Bench {
         let (clock, native_time) = Default::default();
         let fake =
             Fake { target, world: World::default(), is_blind: false, is_noisy: false, clock, native_time };
-        let mut bench = Self { fake, root: tempfile::tempdir().unwrap(), seeds: Vec::new() };
+        let mut bench =
+            Self { fake, sources: Vec::new(), root: tempfile::tempdir().unwrap(), seeds: Vec::new() };
         seeds.iter().for_each(|seed| bench.add_seed(seed));
         bench
     }
@@ -168,9 +171,11 @@ impl Bench {
             interrupted: Default::default(),
         };
         adjust(&mut settings);
-        let mut folder = OutputFolder::open(&self.root.path().join("out"), vec!["fake".into()])?;
+        let mut folder = OutputFolder::open(&self.root.path().join("out"), "default", vec!["fake".into()])?;
         folder.begin(Default::default())?;
-        Campaign::new(settings, &mut self.fake, &mut folder).run()
+        Campaign::new(settings, &mut self.fake, &mut folder)
+            .with_sources(std::mem::take(&mut self.sources))
+            .run()
     }
 
     /// The numbered files in one of the output's folders, by id.

@@ -9,6 +9,7 @@ mod dry_run;
 #[cfg(test)]
 mod fake;
 mod findings;
+mod imports;
 mod ledger;
 mod rations;
 mod report;
@@ -26,6 +27,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use forksrv::Outcome;
+pub use imports::{Parcel, Source};
 pub use time_limit::TimeLimit;
 
 use crate::corpus::{Corpus, Cost, Favourites, Schedule};
@@ -74,6 +76,7 @@ pub struct Campaign<'a, R> {
     stage: Stage,
     stage_started: u64,
     findings: findings::Findings,
+    imports: imports::Imports,
     ledger: ledger::Ledger,
     reporter: report::Reporter,
     watcher: Option<&'a mut dyn FnMut(Stats)>,
@@ -122,6 +125,7 @@ impl<'a, R: Runner> Campaign<'a, R> {
             stage: Stage::Calibrate,
             stage_started: now,
             findings: findings::Findings::default(),
+            imports: imports::Imports::default(),
             ledger: ledger::Ledger::default(),
             reporter: report::Reporter::new(&history, now),
             watcher: None,
@@ -151,11 +155,13 @@ impl<'a, R: Runner> Campaign<'a, R> {
         if let Some(max_time) = self.settings.max_time {
             self.deadline = self.now.saturating_add(max_time.as_nanos().try_into().unwrap_or(u64::MAX));
         }
+        self.import_backlog()?;
         let mut buffers = turn::Buffers::default();
         while !self.should_stop() {
             let turn =
                 self.schedule.next(&self.corpus, &mut self.favourites, self.history.runs, &mut self.dice);
             self.take_turn(&turn, &mut buffers)?;
+            self.import_if_due()?;
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ const WORTH_OF_AN_EDGE: f64 = 4.0;
 /// The least and the greatest share of the time that a stage gets while it has work.
 fn bounds(stage: Stage) -> (f64, f64) {
     match stage {
-        Stage::Calibrate | Stage::Havoc => (1.0, 1.0),
+        Stage::Calibrate | Stage::Import | Stage::Havoc => (1.0, 1.0),
         Stage::Trim => (0.06, 0.06),
         Stage::Splice => (0.05, 0.4),
     }

@@ -162,6 +162,7 @@ impl<'c, R: Runner> Campaign<'c, R> {
             entries,
             favoured: self.favourites.list().len(),
             found: totals.found,
+            imported: totals.imported,
             variable: totals.variable,
             max_depth: totals.max_depth,
             current_id: reporter.current_id,

@@ -17,6 +17,7 @@ use crate::mutate::Lengths;
 use crate::options::tracer_name;
 use crate::output::{OutputFolder, Recipe, RecordedOptions, Shelf, Stats};
 use crate::runner::LiveRunner;
+use crate::sync::SyncOptions;
 use crate::{cpu, inputs, signals, text};
 
 const UNOBSERVED: &str = "a crash that a 32-bit helper catches, or has in a child of its own, goes unseen";
@@ -72,6 +73,8 @@ pub struct Args {
     #[command(flatten)]
     reporting: Reporting,
     #[command(flatten)]
+    sync: SyncOptions,
+    #[command(flatten)]
     target: RecordedOptions,
 }
 
@@ -123,11 +126,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
 
     let command = [&config.target.program].into_iter().chain(&config.target.args).cloned().collect();
-    let mut folder = OutputFolder::open(&args.output, command)?;
+    let mut folder = OutputFolder::open(&args.output, args.sync.instance(), command)?;
     folder.banner.clone_from(&args.reporting.banner);
     let is_shared = core.as_ref().is_some_and(|core| core.is_shared);
-    let result = check_folder(&folder, only_resume)
-        .and_then(|()| fuzz(config, args.target.recipe, settings, &mut folder, &args.reporting, is_shared));
+    let result = check_folder(&folder, only_resume).and_then(|()| {
+        fuzz(config, args.target.recipe, settings, &args.sync, &mut folder, &args.reporting, is_shared)
+    });
     folder.remove_if_unused();
     match result {
         Ok(stats) => return Ok(args.reporting.conclude(&stats, &folder, &args.output)),
@@ -154,6 +158,7 @@ fn fuzz(
     mut config: Config,
     mut recipe: Recipe,
     settings: Settings,
+    sync: &SyncOptions,
     folder: &mut OutputFolder,
     reporting: &Reporting,
     shares_core: bool,
@@ -182,5 +187,9 @@ fn fuzz(
     folder.note_recipe(&recipe)?;
     let mut watcher = reporting.watch(&config.target, folder)?;
     folder.begin(config.target)?;
-    Campaign::new(settings, &mut runner, folder).watched_by(&mut |stats| watcher.show(stats)).run()
+    let sources = vec![sync.neighbours(folder)?];
+    Campaign::new(settings, &mut runner, folder)
+        .with_sources(sources)
+        .watched_by(&mut |stats| watcher.show(stats))
+        .run()
 }

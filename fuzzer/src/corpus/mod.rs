@@ -9,6 +9,8 @@ use std::{fs, io};
 pub use favourites::Favourites;
 pub use schedule::{Schedule, Turn};
 
+use crate::output::peer_of;
+
 /// Inputs beyond this many bytes in all are read from their files when needed.
 const CACHE_LIMIT: usize = 64 << 20;
 
@@ -24,7 +26,7 @@ pub struct Entry {
     /// What one run costs.
     pub cost: Cost,
     pub edges: usize,
-    /// 1 for a seed, and one more than its parent's for a find.
+    /// 1 for a seed or an import, and one more than its parent's for a find.
     pub depth: u32,
     /// Its runs differed from each other.
     pub variable: bool,
@@ -43,6 +45,7 @@ pub struct Corpus {
 #[derive(Default)]
 pub struct Totals {
     pub found: usize,
+    pub imported: usize,
     pub variable: usize,
     pub max_depth: u32,
     pub cached: usize,
@@ -56,6 +59,7 @@ impl Corpus {
     pub fn add(&mut self, entry: Entry, input: &[u8]) -> usize {
         let totals = &mut self.totals;
         totals.found += usize::from(entry.depth > 1);
+        totals.imported += usize::from(peer_of(&entry.path).is_some());
         totals.variable += usize::from(entry.variable);
         totals.max_depth = totals.max_depth.max(entry.depth);
         totals.edges += entry.edges;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{TEMPORARY, write_atomically};
+use super::{INSTANCE, TEMPORARY, write_atomically};
 use crate::text;
 
 pub const FORMAT_FILE: &str = "ptfuzz_format";
@@ -24,7 +24,10 @@ pub fn claim(root: &Path, instance: &Path) -> Result<File> {
             "{} is the inside of an output folder; to resume that campaign, give -o the folder above it",
             text::path(root),
         );
-        let is_stranger = |path: &Path| !path.join("queue").is_dir() && !path.ends_with("lost+found");
+        // Beside a named instance, other fuzzers may be starting that have no queue yet.
+        let has_name = !instance.ends_with(INSTANCE);
+        let is_instance = |path: &Path| path.join("queue").is_dir() || has_name && path.is_dir();
+        let is_stranger = |path: &Path| !is_instance(path) && !path.ends_with("lost+found");
         let is_hidden = |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
         let entries = fs::read_dir(root).into_iter().flatten().flatten();
         let mut paths = entries.filter(|entry| !is_hidden(entry)).map(|entry| entry.path());
@@ -41,7 +44,9 @@ pub fn claim(root: &Path, instance: &Path) -> Result<File> {
             Ok(()) => break,
             Err(TryLockError::WouldBlock) if attempt < LOCK_ATTEMPTS => std::thread::sleep(LOCK_PAUSE),
             Err(TryLockError::WouldBlock) => {
-                bail!("another fuzzer is running in {name}; stop it, or choose another folder with -o")
+                bail!(
+                    "another fuzzer is running in {name}; stop it, or choose another folder with -o or name with -S"
+                )
             }
             Err(TryLockError::Error(error)) => {
                 return Err(error).context(format!("cannot lock {name}; choose a local folder with -o"));

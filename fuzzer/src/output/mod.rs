@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use forksrv::Target;
-pub use names::{Label, Origin, id_of, parent_of};
+pub use names::{FILLER_SUFFIX, Label, Origin, id_of, parent_of, peer_of, plain_name};
 pub use recipe::{Recipe, RecordedOptions};
 pub use replay::quote;
 #[allow(unused_imports)]
@@ -26,7 +26,8 @@ pub use stats::{BugSummary, History, PlotPoint, Stats};
 
 use crate::text;
 
-const INSTANCE: &str = "default";
+/// The name of a campaign's folder without `-M` or `-S`.
+pub const INSTANCE: &str = "default";
 /// Every file is written under this name, then renamed. The lock makes one name enough.
 const TEMPORARY: &str = ".writing";
 const PROGRAM_HASH: &str = "program_hash";
@@ -90,9 +91,9 @@ pub struct OutputFolder {
 }
 
 impl OutputFolder {
-    /// Opens or creates the campaign under `root` for the target `command`.
-    pub fn open(root: &Path, command: Vec<OsString>) -> Result<Self> {
-        let (instance, created_root) = (root.join(INSTANCE), !root.exists());
+    /// Opens or creates the campaign `root/name` for the target `command`.
+    pub fn open(root: &Path, name: &str, command: Vec<OsString>) -> Result<Self> {
+        let (instance, created_root) = (root.join(name), !root.exists());
         let _lock = claim::claim(root, &instance)?;
         let mut folder = Self {
             instance,
@@ -178,6 +179,17 @@ impl OutputFolder {
         if let Some(root) = self.instance.parent().filter(|_| self.created_root) {
             let _ = fs::remove_dir(root);
         }
+    }
+
+    /// `OUT/NAME`.
+    pub fn instance(&self) -> &Path {
+        &self.instance
+    }
+
+    /// Keeps new entries of the queue from the ids below `end`.
+    pub fn skip_ids_below(&mut self, end: u32) {
+        let next_id = &mut self.numbering[Shelf::Queue as usize].next_id;
+        *next_id = end.max(*next_id);
     }
 
     pub fn path(&self, shelf: Shelf) -> PathBuf {
@@ -277,7 +289,8 @@ impl OutputFolder {
 fn inputs_in(shelf: &Path) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(shelf).with_context(|| format!("cannot read {}", text::path(shelf)))?;
     let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
-    files.retain(|file| file.is_file() && !file.ends_with("README.txt"));
+    let is_filler = |file: &Path| file.as_os_str().as_encoded_bytes().ends_with(FILLER_SUFFIX.as_bytes());
+    files.retain(|file| !is_filler(file) && file.is_file() && !file.ends_with("README.txt"));
     files.sort_by_cached_key(|file| (id_of(file), file.clone()));
     Ok(files)
 }

@@ -8,11 +8,19 @@ use crate::stage::Stage;
 /// Leaves room for the other fields within the 255 bytes of a file name.
 const MAX_SEED_NAME: usize = 128;
 
+/// Ends the name of an empty file that only keeps an id in use.
+pub const FILLER_SUFFIX: &str = ",pruned";
+
 /// How an input came to be. The numbers are ids in the queue.
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {
     Seed {
         name: &'a OsStr,
+    },
+    /// `id` is the peer's.
+    Import {
+        peer: &'a str,
+        id: u32,
     },
     Havoc {
         parent: u32,
@@ -47,6 +55,7 @@ impl Label<'_> {
         let coverage = if self.new_edge { ",+cov" } else { "" };
         let story = match self.origin {
             Origin::Seed { name } => format!("time:0,execs:0,orig:{}", plain_name(name)),
+            Origin::Import { peer, id } => format!("sync:{peer},src:{id:06}{coverage}"),
             Origin::Havoc { parent, edits } => {
                 format!("src:{parent:06},{when},op:havoc,rep:{edits}{coverage}")
             }
@@ -77,7 +86,12 @@ pub fn id_of(path: &Path) -> Option<u32> {
 
 /// The id of the entry that a saved input descends from.
 pub fn parent_of(path: &Path) -> Option<u32> {
-    leading_number(path.file_name()?.to_str()?.split_once(",src:")?.1)
+    leading_number(path.file_name()?.to_str()?.split_once(",src:")?.1).filter(|_| peer_of(path).is_none())
+}
+
+/// Where an imported input came from.
+pub fn peer_of(path: &Path) -> Option<&str> {
+    path.file_name()?.to_str()?.split_once(",sync:")?.1.split(',').next()
 }
 
 fn leading_number(text: &str) -> Option<u32> {

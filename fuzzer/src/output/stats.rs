@@ -114,6 +114,7 @@ pub struct Stats {
     pub entries: usize,
     pub favoured: usize,
     pub found: usize,
+    pub imported: usize,
     pub variable: usize,
     pub max_depth: u32,
     pub current_id: u32,
@@ -160,7 +161,9 @@ impl Stats {
     pub(super) fn render(&self, banner: &str, command_line: &str) -> String {
         let history = &self.history;
         let time_in = |stage| history.stages[stage].time;
-        let fuzz_time = history.run_time.saturating_sub(time_in(Stage::Calibrate) + time_in(Stage::Trim));
+        let fuzz_time = history
+            .run_time
+            .saturating_sub(time_in(Stage::Calibrate) + time_in(Stage::Import) + time_in(Stage::Trim));
         let lines: &[(&str, &dyn Display)] = &[
             ("start_time", &self.started),
             ("last_update", &self.now),
@@ -172,7 +175,7 @@ impl Stats {
             ("fuzz_time", &fuzz_time.as_secs()),
             ("calibration_time", &time_in(Stage::Calibrate).as_secs()),
             ("cmplog_time", &0),
-            ("sync_time", &0),
+            ("sync_time", &time_in(Stage::Import).as_secs()),
             ("trim_time", &time_in(Stage::Trim).as_secs()),
             ("execs_done", &history.runs),
             ("execs_per_sec", &format!("{:.2}", self.rate())),
@@ -180,7 +183,7 @@ impl Stats {
             ("corpus_count", &self.entries),
             ("corpus_favored", &self.favoured),
             ("corpus_found", &self.found),
-            ("corpus_imported", &0),
+            ("corpus_imported", &self.imported),
             ("corpus_variable", &self.variable),
             ("max_depth", &self.max_depth),
             ("cur_item", &self.current_id),

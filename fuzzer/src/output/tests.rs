@@ -9,7 +9,7 @@ const LABEL: Label = Label {
 };
 
 fn open(root: &Path, command: &str) -> Result<OutputFolder> {
-    let mut folder = OutputFolder::open(root, command.split(' ').map(OsString::from).collect())?;
+    let mut folder = OutputFolder::open(root, INSTANCE, command.split(' ').map(OsString::from).collect())?;
     folder.check_same_target()?;
     folder.begin(Default::default())?;
     Ok(folder)
