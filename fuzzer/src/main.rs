@@ -18,6 +18,7 @@ mod output;
 mod progress;
 mod runner;
 mod screen;
+mod search;
 mod signals;
 mod stage;
 mod sync;

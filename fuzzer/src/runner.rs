@@ -3,7 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use collafl_tables::Survey;
 use forksrv::{Config, Executor, Hit, Native, NativeRun, Observing, Outcome, Reset, TraceStats, Tracer};
+
+use crate::coverage::CollidingMap;
 
 /// Runs inputs. The loop's own tests put a function and a simulated clock behind it.
 pub trait Runner {
@@ -17,6 +20,11 @@ pub trait Runner {
 
     /// The coverage of the last run, in no fixed order.
     fn hits(&self) -> &[Hit];
+
+    /// The static facts around the edge behind a slot.
+    fn survey(&self, _slot: u32) -> Option<Survey<'_>> {
+        None
+    }
 
     /// Tells whether those are all of its hits, since a PT trace can lack a part.
     fn trace_stats(&self) -> TraceStats;
@@ -53,6 +61,8 @@ pub struct LiveRunner {
     /// With `--exit-at` the untouched binary may never end, whatever its input.
     ends_natively: bool,
     epoch: Instant,
+    /// Set to measure what collisions cost.
+    pub colliding: Option<CollidingMap>,
 }
 
 impl LiveRunner {
@@ -62,6 +72,7 @@ impl LiveRunner {
             native: Native::new(&config.target)?,
             ends_natively: config.exit_at.is_none(),
             epoch: Instant::now(),
+            colliding: None,
         })
     }
 
@@ -73,19 +84,27 @@ impl LiveRunner {
     pub fn observing(&self) -> Observing<'_> {
         self.executor.observing()
     }
+
+    fn collide(&mut self) {
+        self.colliding.iter_mut().for_each(|map| map.fold(self.executor.hits(), self.executor.slots()));
+    }
 }
 
 impl Runner for LiveRunner {
     fn run(&mut self, input: &[u8], limit: Duration) -> Result<Outcome> {
-        Ok(self.executor.run(input, limit)?)
+        Ok(self.executor.run(input, limit).inspect(|_| self.collide())?)
     }
 
     fn run_batch(&mut self, inputs: &[Vec<u8>], limit: Duration) -> Result<(usize, Outcome)> {
-        Ok(self.executor.run_batch(inputs, limit)?)
+        Ok(self.executor.run_batch(inputs, limit).inspect(|_| self.collide())?)
     }
 
     fn hits(&self) -> &[Hit] {
-        self.executor.hits()
+        self.colliding.as_ref().map_or(self.executor.hits(), |map| &map.hits)
+    }
+
+    fn survey(&self, slot: u32) -> Option<Survey<'_>> {
+        self.executor.slots().survey(slot)
     }
 
     fn trace_stats(&self) -> TraceStats {

@@ -6,18 +6,34 @@ use std::time::Duration;
 /// One way to make inputs, or to spend runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
-    /// Runs seeds, and repeats each find.
+    /// Runs seeds, repeats each find, and opens each turn.
     Calibrate,
     /// Runs what other fuzzers have found.
     Import,
     Trim,
+    Flip,
+    Arith,
+    Interest,
+    Tokens,
+    Custom,
     Havoc,
     Splice,
 }
 
 impl Stage {
     /// In the order of their declaration.
-    pub const ALL: &[Self] = &[Self::Calibrate, Self::Import, Self::Trim, Self::Havoc, Self::Splice];
+    pub const ALL: &[Self] = &[
+        Self::Calibrate,
+        Self::Import,
+        Self::Trim,
+        Self::Flip,
+        Self::Arith,
+        Self::Interest,
+        Self::Tokens,
+        Self::Custom,
+        Self::Havoc,
+        Self::Splice,
+    ];
 
     /// As in file names and `fuzzer_stats`.
     pub fn name(self) -> &'static str {
@@ -25,6 +41,11 @@ impl Stage {
             Self::Calibrate => "calibrate",
             Self::Import => "import",
             Self::Trim => "trim",
+            Self::Flip => "flip",
+            Self::Arith => "arith",
+            Self::Interest => "interest",
+            Self::Tokens => "tokens",
+            Self::Custom => "custom",
             Self::Havoc => "havoc",
             Self::Splice => "splice",
         }

@@ -9,6 +9,7 @@ use forksrv::{Hit, Outcome};
 use super::{Campaign, Run, ledger};
 use crate::corpus::{Cost, Entry};
 use crate::coverage::Novelty;
+use crate::mutate::TokenSource;
 use crate::output::{Label, Origin, Shelf};
 use crate::runner::Runner;
 use crate::stage::Stage;
@@ -82,13 +83,36 @@ impl<R: Runner> Campaign<'_, R> {
         depth: u32,
     ) {
         let &Calibration { ref hits, cost, time, variable, .. } = calibration;
-        let entry = Entry { id, path, cost, edges: hits.len(), depth, variable, trimmed: false };
+        let rewritten = self.announce_to_libraries(&path);
+        let input = rewritten.as_deref().unwrap_or(input);
+        let changed = self.in_turn.and_then(|parent| self.corpus.difference(parent, input));
+        let entry = Entry { id, path, cost, changed, depth, variable, trimmed: false };
         let index = self.corpus.add(entry, input);
-        self.favourites.nominate(index, cost, input.len(), hits.iter().map(|hit| hit.slot).collect());
+        let slots = self.chart(hits);
+        self.favourites.nominate(index, cost, input.len(), slots);
         self.reporter.slowest_entry = self.reporter.slowest_entry.max(time);
     }
 
-    pub(super) fn sorted_hits(&self) -> Vec<Hit> {
+    /// Gives the schedule a new entry's hits, and takes tokens from the code that it is the first to reach.
+    /// Returns its slots, the new ones in the order of their edges, which unlike slots no earlier campaign affects.
+    fn chart(&mut self, hits: &[Hit]) -> Box<[u32]> {
+        let (mut slots, mut surveys) = (Vec::with_capacity(hits.len()), Vec::new());
+        for &Hit { slot, .. } in hits {
+            match (!self.schedule.is_taken(slot)).then(|| self.runner.survey(slot)).flatten() {
+                Some(survey) => surveys.push((slot, survey)),
+                None => slots.push(slot),
+            }
+        }
+        surveys.sort_unstable_by_key(|(_, survey)| survey.edge);
+        for (slot, survey) in &surveys {
+            slots.push(*slot);
+            survey.constants.iter().for_each(|constant| self.search.tokens.add(TokenSource::Code, constant));
+        }
+        self.schedule.add(hits, &surveys);
+        slots.into()
+    }
+
+    fn sorted_hits(&self) -> Vec<Hit> {
         let mut hits = self.runner.hits().to_vec();
         hits.sort_unstable_by_key(|hit| hit.slot);
         hits

@@ -3,7 +3,7 @@
 use super::Campaign;
 use super::stages::Candidates;
 use crate::corpus::Turn;
-use crate::mutate::{Havoc, splice};
+use crate::mutate::{Havoc, Recipe, splice};
 use crate::output::Origin;
 use crate::runner::Runner;
 use crate::stage::Stage;
@@ -16,8 +16,10 @@ const LITTER: usize = 32;
 pub(super) struct Stock {
     pub parent: Vec<u8>,
     /// Another entry's input, drawn afresh for each litter.
-    partner: Vec<u8>,
+    pub partner: Vec<u8>,
     joined: Vec<u8>,
+    /// For a batch that havoc has made, how it made each mutant.
+    recipes: Vec<Recipe>,
 }
 
 impl<R: Runner> Campaign<'_, R> {
@@ -32,23 +34,25 @@ impl<R: Runner> Campaign<'_, R> {
 
     /// Makes a batch of at most `wanted` mutants of the entry `index`, in the way of the current stage.
     pub(super) fn breed(&mut self, index: usize, wanted: usize, stock: &mut Stock, mutants: &mut Candidates) {
-        let id = self.corpus.entries()[index].id;
-        let Stock { parent, partner, joined } = stock;
+        let entry = &self.corpus.entries()[index];
+        let (id, changed) = (entry.id, entry.changed);
         let has_room = |mutants: &Candidates| mutants.len() < wanted && !mutants.is_full();
+        stock.recipes.clear();
         while has_room(mutants) {
-            let partner_index = self.dice.below(self.corpus.entries().len());
-            let partner_id = self.corpus.entries()[partner_index].id;
-            if self.corpus.load(partner_index, partner).is_err() {
-                partner.clone_from(parent);
-            }
+            let partner_id = self.draw_partner(stock);
+            let Stock { parent, partner, joined, recipes } = stock;
             let is_splice = self.stage == Stage::Splice && splice(&mut self.dice, parent, partner, joined);
             let base = if is_splice { &*joined } else { &*parent };
-            let lengths = self.length_limit.around(base.len());
-            let mut havoc = Havoc { dice: &mut self.dice, donor: partner, tokens: &self.tokens, lengths };
+            let (lengths, tactics) = (self.length_limit.around(base.len()), self.playbook.for_input(parent));
             let end_of_litter = mutants.len() + LITTER;
             while mutants.len() < end_of_litter && has_room(mutants) {
                 mutants.add(|mutant| {
-                    let edits = havoc.mutate(base, mutant);
+                    let mut havoc =
+                        Havoc::new(&mut self.dice, tactics, &self.search.tokens, partner, lengths);
+                    let recipe = havoc.mutate(base, changed, mutant);
+                    let edits = recipe.edits();
+                    recipes.push(recipe);
+                    self.search.mutators.join_havoc(&mut self.dice, edits, lengths, mutant);
                     if is_splice {
                         Origin::Splice { parent: id, partner: partner_id, edits }
                     } else {
@@ -56,6 +60,27 @@ impl<R: Runner> Campaign<'_, R> {
                     }
                 });
             }
+        }
+    }
+
+    /// Loads a random entry as the partner, and returns its id.
+    pub(super) fn draw_partner(&mut self, stock: &mut Stock) -> u32 {
+        let favourites = self.favourites.list();
+        let index = if favourites.is_empty() || self.dice.one_in(2) {
+            self.dice.below(self.corpus.entries().len())
+        } else {
+            self.dice.pick(favourites)
+        };
+        if self.corpus.load(index, &mut stock.partner).is_err() {
+            stock.partner.clone_from(&stock.parent);
+        }
+        self.corpus.entries()[index].id
+    }
+
+    /// Tells havoc that the mutant at this position in the batch has joined the queue.
+    pub(super) fn credit(&mut self, stock: &Stock, position: usize, worth: f64) {
+        if let Some(&recipe) = stock.recipes.get(position) {
+            self.playbook.for_input(&stock.parent).reward(recipe, worth as f32);
         }
     }
 }

@@ -125,14 +125,20 @@ impl<R: Runner> Campaign<'_, R> {
         saved: &HashSet<u64>,
         state: &mut DryRun,
     ) -> Result<()> {
-        let is_saved = saved.contains(&hash(input));
-        if !state.is_first_sight(input) || is_saved && state.is_resuming {
+        if !state.is_first_sight(input) || saved.contains(&hash(input)) && state.is_resuming {
             return Ok(());
         }
         let origin = Origin::Seed { name };
         let run = self.execute(input, self.time_limit)?;
         let explain = state.explanations.len() < EXPLAINED;
+        let sent = self.search.mutators.as_sent(input);
+        let is_saved = saved.contains(&hash(&sent));
         let native = match run.outcome {
+            _ if run.is_declined => {
+                let why = || format!("{} is turned down by afl_custom_post_process", text::path(name));
+                state.explanations.extend(explain.then(why));
+                None
+            }
             _ if self.suits_queue(&run) => {
                 // Trimming changes the queue's copy of a seed, so only coverage shows that it is there.
                 let hits = self.runner.hits();
@@ -144,7 +150,7 @@ impl<R: Runner> Campaign<'_, R> {
             _ if self.settings.explore_crashes => None,
             Outcome::Crashed(signal) if !is_saved => Some(self.check_crash(input, signal, origin, true)?),
             Outcome::TimedOut if !is_saved && self.is_unknown_hang() => Some(self.check_hang(input, origin)?),
-            _ if state.failures == 0 => Some(self.runner.run_natively(input, self.native_limit())?),
+            _ if state.failures == 0 => Some(self.runner.run_natively(&sent, self.native_limit())?),
             _ => None,
         };
         state.failures += 1;

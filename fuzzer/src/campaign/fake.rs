@@ -168,6 +168,7 @@ impl Bench {
             hang_limit: None,
             explore_crashes: false,
             cpu: None,
+            search: Default::default(),
             interrupted: Default::default(),
         };
         adjust(&mut settings);

@@ -108,6 +108,7 @@ impl<R: Runner> Campaign<'_, R> {
         origin: Origin,
         keep_any: bool,
     ) -> Result<NativeRun> {
+        let input = &*self.search.mutators.as_sent(input);
         let started = self.runner.clock();
         let confirmed = self.runner.confirm(input, self.native_limit());
         self.ledger.crash_checks += self.book(started, ledger::ESTIMATED_CRASH_CHECK);
@@ -183,7 +184,7 @@ impl<R: Runner> Campaign<'_, R> {
         self.findings.killed_runs += 1;
         if self.findings.kills.has_new_edge(self.runner.hits()) {
             self.findings.kills.add(self.runner.hits());
-            self.save_finding(Shelf::Killed, input, None, origin)?;
+            self.save_finding(Shelf::Killed, &self.search.mutators.as_sent(input), None, origin)?;
         }
         Ok(())
     }
@@ -206,6 +207,7 @@ impl<R: Runner> Campaign<'_, R> {
 
     /// Gives the input of the last run, which timed out, much longer in a native run.
     pub(super) fn check_hang(&mut self, input: &[u8], origin: Origin) -> Result<NativeRun> {
+        let input = &*self.search.mutators.as_sent(input);
         let started = self.runner.clock();
         let limit = self.settings.hang_limit.map_or(self.native_limit(), |limit| limit.max(self.time_limit));
         let native = self.runner.run_natively(input, limit)?;
@@ -232,7 +234,11 @@ impl<R: Runner> Campaign<'_, R> {
 
     /// Runs a finding of an earlier session, so that its like is not saved again.
     pub(super) fn recall(&mut self, shelf: Shelf, input: &[u8]) -> Result<()> {
-        match (shelf, self.execute(input, self.time_limit)?.outcome) {
+        // It was saved as the target got it, so it must not be processed again.
+        let mutators = std::mem::take(&mut self.search.mutators);
+        let run = self.execute(input, self.time_limit);
+        self.search.mutators = mutators;
+        match (shelf, run?.outcome) {
             (Shelf::Crashes, Outcome::Crashed(signal)) => {
                 self.findings.has_crash = true;
                 self.findings.crashes.add(signal, self.runner.hits());

@@ -4,7 +4,10 @@
 //! may be interesting comes back to [`Campaign::judge`], which hands it to [`admission`] or [`findings`].
 
 mod admission;
+mod baseline;
 mod breed;
+mod custom;
+mod deterministic;
 mod dry_run;
 #[cfg(test)]
 mod fake;
@@ -20,6 +23,7 @@ mod time_limit;
 mod trim;
 mod turn;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -33,9 +37,10 @@ pub use time_limit::TimeLimit;
 use crate::corpus::{Corpus, Cost, Favourites, Schedule};
 use crate::coverage::VirginMap;
 use crate::dice::Dice;
-use crate::mutate::{LengthLimit, Lengths, Tokens};
+use crate::mutate::{LengthLimit, Lengths, Playbook};
 use crate::output::{History, Origin, OutputFolder, Stats};
 use crate::runner::Runner;
+use crate::search::Search;
 use crate::stage::Stage;
 
 /// What the user asked of a campaign.
@@ -43,6 +48,7 @@ pub struct Settings {
     pub seeds: Vec<PathBuf>,
     pub time_limit: TimeLimit,
     pub lengths: Lengths,
+    pub search: Search,
     pub random_seed: u64,
     /// Keeps timing out of every decision.
     pub repeatable: bool,
@@ -70,7 +76,12 @@ pub struct Campaign<'a, R> {
     favourites: Favourites,
     schedule: Schedule,
     length_limit: LengthLimit,
-    tokens: Tokens,
+    search: Search,
+    playbook: Playbook,
+    /// By entry index.
+    sweeps: HashMap<usize, deterministic::Progress>,
+    /// The index of the entry whose turn it is.
+    in_turn: Option<usize>,
     rations: rations::Rations,
     /// The stage that runs, finds and time are booked to, and the clock when it took over.
     stage: Stage,
@@ -99,6 +110,8 @@ struct Run {
     cost: Cost,
     /// Whether its hits are all there, and so can be compared with another run's.
     is_whole: bool,
+    /// A custom mutator has kept the input from the target, so the hits are another run's.
+    is_declined: bool,
 }
 
 impl Run {
@@ -108,9 +121,9 @@ impl Run {
 }
 
 impl<'a, R: Runner> Campaign<'a, R> {
-    pub fn new(settings: Settings, runner: &'a mut R, folder: &'a mut OutputFolder) -> Self {
+    pub fn new(mut settings: Settings, runner: &'a mut R, folder: &'a mut OutputFolder) -> Self {
         let (history, now) = (folder.history(), runner.clock());
-        let mut schedule = Schedule::default();
+        let mut schedule = Schedule::new(settings.search.options.policy);
         schedule.cycles = history.cycles;
         schedule.cycles_without_finds = history.cycles_without_finds;
         Self {
@@ -120,7 +133,10 @@ impl<'a, R: Runner> Campaign<'a, R> {
             favourites: Favourites::default(),
             schedule,
             length_limit: LengthLimit::new(settings.lengths),
-            tokens: Tokens::default(),
+            search: std::mem::take(&mut settings.search),
+            playbook: Playbook::default(),
+            sweeps: HashMap::new(),
+            in_turn: None,
             rations: rations::Rations::default(),
             stage: Stage::Calibrate,
             stage_started: now,
@@ -160,7 +176,7 @@ impl<'a, R: Runner> Campaign<'a, R> {
         while !self.should_stop() {
             let turn =
                 self.schedule.next(&self.corpus, &mut self.favourites, self.history.runs, &mut self.dice);
-            self.take_turn(&turn, &mut buffers)?;
+            self.take_turn(turn, &mut buffers)?;
             self.import_if_due()?;
         }
         Ok(())
@@ -188,8 +204,9 @@ impl<'a, R: Runner> Campaign<'a, R> {
 
     /// Runs one input and books its cost.
     fn execute(&mut self, input: &[u8], limit: Duration) -> Result<Run> {
+        let Some(sent) = self.search.mutators.prepare(input) else { return self.forgo_run() };
         let started = self.runner.clock();
-        let outcome = self.runner.run(input, limit)?;
+        let outcome = self.runner.run(sent, limit)?;
         let outcome = self.second_opinion(outcome, input, limit)?;
         let estimate = self.settings.repeatable.then(|| ledger::estimate(self.runner.hits(), input.len()));
         self.book_runs(started, 1, outcome, estimate)
@@ -198,6 +215,9 @@ impl<'a, R: Runner> Campaign<'a, R> {
     /// Runs mutants up to one that may be worth keeping. Returns how many, and the last with the cost of all.
     /// `usual` is their parent's cost, the only estimate that does not depend on where a batch happens to end.
     fn execute_batch(&mut self, mutants: &[Vec<u8>], limit: Duration, usual: Cost) -> Result<(usize, Run)> {
+        if self.search.mutators.post_process() {
+            return Ok((1, self.execute(&mutants[0], limit)?));
+        }
         let started = self.runner.clock();
         let allowed = mutants.len().min((self.last_run - self.history.runs).try_into().unwrap_or(usize::MAX));
         let (runs, outcome) = self.runner.run_batch(&mutants[..allowed], limit)?;
@@ -209,7 +229,7 @@ impl<'a, R: Runner> Campaign<'a, R> {
     /// A busy machine must not change the course of a repeatable campaign.
     fn second_opinion(&mut self, outcome: Outcome, input: &[u8], limit: Duration) -> Result<Outcome> {
         if outcome == Outcome::TimedOut && self.settings.repeatable {
-            self.runner.run(input, limit)
+            self.runner.run(&self.search.mutators.as_sent(input), limit)
         } else {
             Ok(outcome)
         }
@@ -229,23 +249,30 @@ impl<'a, R: Runner> Campaign<'a, R> {
         self.history.runs += runs as u64;
         self.reporter.timeouts += u64::from(outcome == Outcome::TimedOut);
         self.history.stages[self.stage].runs += runs as u64;
+        self.rations.spend(self.stage, cost);
         self.spend(cost, time);
         if self.reporter.is_due(self.now) {
             self.report()?;
         }
-        Ok(Run { outcome, time, cost, is_whole: self.runner.trace_stats().flaw.is_none() })
+        Ok(Run {
+            outcome,
+            time,
+            cost,
+            is_whole: self.runner.trace_stats().flaw.is_none(),
+            is_declined: false,
+        })
     }
 
     /// Books what the target has just taken.
     fn spend(&mut self, cost: Cost, time: u64) {
         self.ledger.total += cost;
-        self.rations.spend(self.stage, cost);
         self.reporter.time_in_target += time;
     }
 
     /// Keeps the mutant of the last run if it is worth keeping, and says whether it joined the queue.
     fn judge(&mut self, input: &[u8], run: Run, origin: Origin, depth: u32) -> Result<bool> {
         match run.outcome {
+            _ if run.is_declined => {}
             Outcome::Killed(nix::libc::SIGKILL) => self.on_kill(input, origin)?,
             _ if self.suits_queue(&run) && self.virgin.is_new(self.runner.hits()) => {
                 self.admit(input, run, origin, depth)?;
@@ -254,7 +281,9 @@ impl<'a, R: Runner> Campaign<'a, R> {
             Outcome::Exited(_) | Outcome::Killed(_) => {}
             Outcome::Crashed(signal) => self.on_crash(input, signal, origin)?,
             // A busy machine or a shortened limit may have cut off a good input.
-            Outcome::TimedOut if self.findings.is_new_timeout(self.runner.hits()) => {
+            Outcome::TimedOut
+                if !self.settings.repeatable && self.findings.is_new_timeout(self.runner.hits()) =>
+            {
                 let second = self.execute(input, self.time_limit)?;
                 return self.judge(input, second, origin, depth);
             }

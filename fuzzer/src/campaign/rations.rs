@@ -11,14 +11,18 @@ const GRACE: f64 = 10e6;
 /// The past counts half each time the campaign has grown older by this part of its age, or by the least span.
 const MEMORY: Cost = 6;
 const LEAST_MEMORY: Cost = 500_000_000;
-/// A find with a new edge, against one with only a new count.
-const WORTH_OF_AN_EDGE: f64 = 4.0;
+
+/// A find with a new edge is worth several with only a new count.
+pub fn worth(new_edge: bool) -> f64 {
+    if new_edge { 4.0 } else { 1.0 }
+}
 
 /// The least and the greatest share of the time that a stage gets while it has work.
 fn bounds(stage: Stage) -> (f64, f64) {
     match stage {
-        Stage::Calibrate | Stage::Import | Stage::Havoc => (1.0, 1.0),
+        Stage::Calibrate | Stage::Import | Stage::Custom | Stage::Havoc => (1.0, 1.0),
         Stage::Trim => (0.06, 0.06),
+        Stage::Flip | Stage::Arith | Stage::Interest | Stage::Tokens => (0.005, 0.25),
         Stage::Splice => (0.05, 0.4),
     }
 }
@@ -46,7 +50,7 @@ impl Rations {
     }
 
     pub fn reward(&mut self, stage: Stage, new_edge: bool) {
-        let worth = if new_edge { WORTH_OF_AN_EDGE } else { 1.0 };
+        let worth = worth(new_edge);
         self.stages[stage].worth += worth;
         self.all.worth += worth;
     }

@@ -147,8 +147,8 @@ impl<'c, R: Runner> Campaign<'c, R> {
             },
             overhead: 100.0
                 - 100.0 * reporter.time_in_target as f64 / (self.now - reporter.started).max(1) as f64,
-            learned_tokens: self.tokens.of(TokenSource::Compared).len()
-                + self.tokens.of(TokenSource::Code).len(),
+            learned_tokens: self.search.tokens.of(TokenSource::Compared).len()
+                + self.search.tokens.of(TokenSource::Code).len(),
             is_fuzzing: reporter.is_fuzzing,
             session_time: Duration::from_nanos(self.now - reporter.started),
             session_runs: self.history.runs - reporter.earlier_runs,

@@ -54,6 +54,10 @@ impl Candidates {
         self.tried < self.len()
     }
 
+    pub fn last_tried(&self) -> usize {
+        self.tried - 1
+    }
+
     pub fn clear(&mut self) {
         self.origins.clear();
         (self.bytes, self.tried) = (0, 0);
@@ -63,7 +67,7 @@ impl Candidates {
 impl<R: Runner> Campaign<'_, R> {
     /// Whether a stage has earned more time. A long one asks again between batches.
     pub(super) fn pays(&self, stage: Stage) -> bool {
-        self.rations.allows(stage) && !self.should_stop()
+        self.rations.allows(stage) && !self.search.mutators.are_alone && !self.should_stop()
     }
 
     /// Books the runs, finds and time of `work` to `stage`.
@@ -116,7 +120,7 @@ impl<R: Runner> Campaign<'_, R> {
         if u128::from(unexplained) >= short_limit.as_nanos() {
             self.ledger.slow_mutants += unexplained;
         }
-        let last = candidates.tried - 1;
+        let last = candidates.last_tried();
         Ok((run, self.judge(&candidates.inputs[last], run, candidates.origins[last], depth)?))
     }
 }

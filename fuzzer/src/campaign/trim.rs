@@ -1,12 +1,10 @@
 //! Cuts from an entry what makes no difference to its coverage.
 
-use anyhow::Result;
-use forksrv::Outcome;
+use anyhow::{Result, ensure};
 
 use super::Campaign;
-use crate::output::Origin;
+use super::baseline::Baseline;
 use crate::runner::Runner;
-use crate::stage::Stage;
 
 const SMALLEST_CUT: usize = 4;
 /// Cuts go from the first of these fractions of the input down to the second: some 500 runs at most.
@@ -15,65 +13,75 @@ const FINEST: usize = 256;
 
 impl<R: Runner> Campaign<'_, R> {
     /// Trims `input`, which is the entry's, and the entry's file with it.
-    pub(super) fn trim(&mut self, index: usize, input: &mut Vec<u8>) -> Result<()> {
-        let len = input.len();
-        let slots = self.cut_down(index, input)?;
-        if input.len() < len {
+    pub(super) fn trim(&mut self, baseline: &mut Baseline, input: &mut Vec<u8>) -> Result<()> {
+        let (index, whole) = (baseline.index, input.clone());
+        let libraries = &self.search.mutators.libraries;
+        let trimmers: Vec<_> = (0..libraries.len()).filter(|&number| libraries[number].trims()).collect();
+        if trimmers.is_empty() && !self.search.mutators.are_alone {
+            self.cut_down(baseline, input)?;
+        }
+        trimmers.into_iter().try_for_each(|number| self.trim_with_library(number, baseline, input))?;
+        if *input != whole {
             let entry = &self.corpus.entries()[index];
             self.folder.replace(&entry.path, input)?;
-            self.favourites.nominate(index, entry.cost, input.len(), slots);
+            self.favourites.nominate(
+                index,
+                entry.cost,
+                input.len(),
+                baseline.hits.iter().map(|hit| hit.slot).collect(),
+            );
         }
         self.corpus.set_trimmed(index, input);
         Ok(())
     }
 
-    /// Returns the slots that the input hits.
-    fn cut_down(&mut self, index: usize, input: &mut Vec<u8>) -> Result<Box<[u32]>> {
-        // With no coverage to keep, every cut would pass.
-        let entry = &self.corpus.entries()[index];
-        let (origin, depth) = (Origin::Stage { stage: Stage::Trim, parent: entry.id }, entry.depth + 1);
-        if input.len() <= SMALLEST_CUT || entry.edges == 0 {
-            return Ok(Box::default());
-        }
-        let whole = self.execute(input, self.time_limit)?;
-        let hits = self.sorted_hits();
-        let mut signature = self.virgin.signature(&hits);
-
+    fn cut_down(&mut self, baseline: &mut Baseline, input: &mut Vec<u8>) -> Result<()> {
         let mut candidate = Vec::with_capacity(input.len());
         let mut cut = (input.len().next_power_of_two() / COARSEST).max(SMALLEST_CUT);
-        'passes: while cut >= (input.len().next_power_of_two() / FINEST).max(SMALLEST_CUT) {
+        while cut >= (input.len().next_power_of_two() / FINEST).max(SMALLEST_CUT) {
             let mut at = 0;
-            while at < input.len() {
-                if !whole.ended_normally() || !whole.is_whole || self.should_stop() {
-                    break 'passes;
-                }
+            while at < input.len() && baseline.is_sound() && !self.should_stop() {
                 candidate.clear();
                 candidate.extend_from_slice(&input[..at]);
                 candidate.extend_from_slice(input.get(at + cut..).unwrap_or_default());
-                if candidate.len() < self.settings.lengths.min {
-                    at += cut;
-                    continue;
-                }
-                let run = self.execute(&candidate, self.time_limit)?;
-                if run.is_whole
-                    && run.outcome == whole.outcome
-                    && self.virgin.signature(self.runner.hits()) == signature
-                {
+                if candidate.len() >= self.settings.lengths.min && self.runs_like(baseline, &candidate)? {
                     std::mem::swap(input, &mut candidate);
-                    continue;
+                    self.corpus.note_cut(baseline.index, at, cut);
+                } else {
+                    at += cut;
                 }
-                if self.judge(&candidate, run, origin, depth)? {
-                    // Its calibration may have masked more cells.
-                    signature = self.virgin.signature(&hits);
-                }
-                // Hundreds more like it would cost far more than trimming can save.
-                if run.outcome == Outcome::TimedOut {
-                    break 'passes;
-                }
-                at += cut;
             }
             cut /= 2;
         }
-        Ok(hits.iter().map(|hit| hit.slot).collect())
+        Ok(())
+    }
+
+    fn trim_with_library(
+        &mut self,
+        number: usize,
+        baseline: &mut Baseline,
+        input: &mut Vec<u8>,
+    ) -> Result<()> {
+        let steps = self.search.mutators.libraries[number].begin_trim(input);
+        let (mut step, mut candidate) = (0, Vec::new());
+        while (0..steps).contains(&step) && baseline.is_sound() && !self.should_stop() {
+            let is_fit = self.search.mutators.libraries[number].trim(&mut candidate)
+                && (self.settings.lengths.min..=input.len()).contains(&candidate.len());
+            let is_kept = if is_fit {
+                self.runs_like(baseline, &candidate)?
+            } else {
+                self.forgo_run().map(|_| false)?
+            };
+            if is_kept {
+                std::mem::swap(input, &mut candidate);
+            }
+            step = self.search.mutators.libraries[number].end_trim_step(is_kept);
+        }
+        ensure!(
+            steps >= 0 && step >= 0,
+            "custom mutator {} reports an error in trimming; fix it, or build it without afl_custom_trim",
+            number + 1
+        );
+        Ok(())
     }
 }

@@ -3,10 +3,11 @@
 use anyhow::Result;
 use forksrv::Outcome;
 
-use super::Campaign;
+use super::baseline::Baseline;
 use super::breed::Stock;
 use super::stages::Candidates;
-use crate::corpus::Turn;
+use super::{Campaign, rations};
+use crate::corpus::{Cost, Turn};
 use crate::runner::Runner;
 use crate::stage::Stage;
 
@@ -21,23 +22,41 @@ pub(super) struct Buffers {
 }
 
 impl<R: Runner> Campaign<'_, R> {
-    pub(super) fn take_turn(&mut self, turn: &Turn, buffers: &mut Buffers) -> Result<()> {
-        let Buffers { stock, candidates } = buffers;
+    pub(super) fn take_turn(&mut self, mut turn: Turn, buffers: &mut Buffers) -> Result<()> {
+        let (index, parent) = (turn.index, &mut buffers.stock.parent);
         // The user may prune the queue of a running campaign.
-        if self.corpus.load(turn.index, &mut stock.parent).is_err() {
-            return Ok(());
+        if !self.libraries_want(index) || self.corpus.load(index, parent).is_err() {
+            return self.forgo_run().map(drop);
         }
+        let mut baseline = self.take_baseline(index, parent)?;
+        let (runs, mut spent) = (self.history.runs, baseline.run.cost);
+        if self.schedule.open(&mut turn, &baseline.hits, &mut self.dice) {
+            self.in_turn = Some(index);
+            spent += self.run_stages(&turn, &mut baseline, buffers)?;
+            self.in_turn = None;
+        }
+        self.schedule.close(index, self.history.runs - runs, spent.saturating_sub(turn.budget));
+        Ok(())
+    }
+
+    /// Returns what counts against the budget.
+    fn run_stages(&mut self, turn: &Turn, baseline: &mut Baseline, buffers: &mut Buffers) -> Result<Cost> {
+        let Buffers { stock, candidates } = buffers;
         self.reporter.current_id = self.corpus.entries()[turn.index].id;
         self.length_limit.update(self.history.runs, self.runs_at_last_find);
         self.rations.fade();
 
-        if !self.corpus.entries()[turn.index].trimmed && self.pays(Stage::Trim) {
-            self.in_stage(Stage::Trim, |it| it.trim(turn.index, &mut stock.parent))?;
+        if !self.corpus.entries()[turn.index].trimmed && self.rations.allows(Stage::Trim) {
+            self.in_stage(Stage::Trim, |it| it.trim(baseline, &mut stock.parent))?;
         }
-        self.spend_budget(turn, stock, candidates)
+        self.sweep(baseline, &stock.parent, candidates)?;
+        if !self.search.mutators.libraries.is_empty() {
+            self.in_stage(Stage::Custom, |it| it.fuzz_with_libraries(turn, stock))?;
+        }
+        if self.search.mutators.are_alone { Ok(0) } else { self.spend_budget(turn, stock, candidates) }
     }
 
-    fn spend_budget(&mut self, turn: &Turn, stock: &mut Stock, candidates: &mut Candidates) -> Result<()> {
+    fn spend_budget(&mut self, turn: &Turn, stock: &mut Stock, candidates: &mut Candidates) -> Result<Cost> {
         let usual = self.corpus.entries()[turn.index].cost.max(1);
         let (mut spent, mut renewals) = (0, 0);
         while spent < turn.budget && !self.should_stop() {
@@ -45,8 +64,12 @@ impl<R: Runner> Campaign<'_, R> {
             self.in_stage(stage, |it| -> Result<()> {
                 it.breed(turn.index, wanted as usize, stock, candidates);
                 while candidates.has_untried() && !it.should_stop() {
+                    let edges = it.virgin.edges();
                     let (run, is_find) = it.try_next(turn.index, candidates)?;
                     spent += run.cost;
+                    if is_find {
+                        it.credit(stock, candidates.last_tried(), rations::worth(it.virgin.edges() > edges));
+                    }
                     if is_find && renewals < MAX_RENEWALS {
                         (spent, renewals) = (0, renewals + 1);
                     }
@@ -58,7 +81,6 @@ impl<R: Runner> Campaign<'_, R> {
                 Ok(())
             })?;
         }
-        self.schedule.charge(turn.index, spent.saturating_sub(turn.budget));
-        Ok(())
+        Ok(spent)
     }
 }

@@ -13,10 +13,12 @@ use tracing::{info, warn};
 
 use super::reporting::Reporting;
 use crate::campaign::{Campaign, Settings, TimeLimit};
+use crate::coverage::CollidingMap;
 use crate::mutate::Lengths;
 use crate::options::tracer_name;
 use crate::output::{OutputFolder, Recipe, RecordedOptions, Shelf, Stats};
 use crate::runner::LiveRunner;
+use crate::search::SearchOptions;
 use crate::sync::SyncOptions;
 use crate::{cpu, inputs, signals, text};
 
@@ -71,6 +73,8 @@ pub struct Args {
     #[arg(value_parser = length_parser())]
     max_len: usize,
     #[command(flatten)]
+    search: SearchOptions,
+    #[command(flatten)]
     reporting: Reporting,
     #[command(flatten)]
     sync: SyncOptions,
@@ -100,6 +104,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         warn!("-i {} holds no seeds", text::path(root));
     }
 
+    let random_seed = args.random_seed.unwrap_or_else(rand::random);
+    let search = args.search.load(random_seed)?;
+
     let core = cpu::claim(args.core)?;
     let mut config = args.target.options.into_config();
     config.cpu = core.as_ref().map(|core| core.number);
@@ -112,7 +119,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         seeds,
         time_limit: args.time_limit.unwrap_or_default(),
         lengths,
-        random_seed: args.random_seed.unwrap_or_else(rand::random),
+        search,
+        random_seed,
         // A campaign that only the clock ends cannot repeat, so it may as well profit from timing.
         repeatable: args.random_seed.is_some() && (args.max_runs.is_some() || args.max_seconds.is_none()),
         max_time: args.max_seconds.map(Duration::from_secs),
@@ -169,6 +177,7 @@ fn fuzz(
         target.extension = inputs::common_extension(samples);
     }
     let mut runner = LiveRunner::start(&config)?;
+    runner.colliding = settings.search.options.colliding_map.then(CollidingMap::new);
     let (tracer, reason) = runner.tracer();
     info!("tracer: {} ({reason})", tracer_name(tracer));
     match runner.observing() {

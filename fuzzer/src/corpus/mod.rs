@@ -1,12 +1,16 @@
 //! The queue in memory: its entries, which of them are favoured, and whose turn it is.
 
 mod favourites;
+mod lottery;
+mod policy;
+mod rarity;
 mod schedule;
 
 use std::path::PathBuf;
 use std::{fs, io};
 
 pub use favourites::Favourites;
+pub use policy::Policy;
 pub use schedule::{Schedule, Turn};
 
 use crate::output::peer_of;
@@ -25,7 +29,8 @@ pub struct Entry {
     pub path: PathBuf,
     /// What one run costs.
     pub cost: Cost,
-    pub edges: usize,
+    /// The first and the last offset at which a find differs from its parent.
+    pub changed: Option<[usize; 2]>,
     /// 1 for a seed or an import, and one more than its parent's for a find.
     pub depth: u32,
     /// Its runs differed from each other.
@@ -50,7 +55,6 @@ pub struct Totals {
     pub max_depth: u32,
     pub cached: usize,
     pub cached_bytes: usize,
-    edges: usize,
     log_cost: f64,
 }
 
@@ -62,7 +66,6 @@ impl Corpus {
         totals.imported += usize::from(peer_of(&entry.path).is_some());
         totals.variable += usize::from(entry.variable);
         totals.max_depth = totals.max_depth.max(entry.depth);
-        totals.edges += entry.edges;
         totals.log_cost += (entry.cost.max(1) as f64).ln();
         let fits = totals.cached_bytes + input.len() <= CACHE_LIMIT;
         if fits {
@@ -72,6 +75,22 @@ impl Corpus {
         self.cache.push(fits.then(|| input.into()));
         self.entries.push(entry);
         self.entries.len() - 1
+    }
+
+    /// Where `input` differs from an entry's, if that is at hand.
+    pub fn difference(&self, index: usize, input: &[u8]) -> Option<[usize; 2]> {
+        let old = self.cache[index].as_ref()?;
+        let first = input.iter().zip(old).take_while(|(new, old)| new == old).count();
+        let tail =
+            input[first..].iter().rev().zip(old[first..].iter().rev()).take_while(|(new, old)| new == old);
+        Some([first, (input.len() - tail.count()).saturating_sub(1).max(first)])
+    }
+
+    /// Keeps an entry's offsets true when trimming takes `len` bytes out at `at`.
+    pub fn note_cut(&mut self, index: usize, at: usize, len: usize) {
+        for offset in self.entries[index].changed.iter_mut().flatten().filter(|offset| **offset > at) {
+            *offset = at.max(offset.saturating_sub(len));
+        }
     }
 
     /// Records what trimming left of an entry's input. Its file must hold `input` already.
@@ -103,10 +122,6 @@ impl Corpus {
     /// The geometric mean, which a few very slow entries do not drag up.
     fn typical_cost(&self) -> f64 {
         (self.totals.log_cost / self.entries.len() as f64).exp()
-    }
-
-    fn mean_edges(&self) -> f64 {
-        self.totals.edges as f64 / self.entries.len() as f64
     }
 }
 

@@ -3,9 +3,11 @@
 //! Everything here costs in proportion to a run's hits, never to the size of the map, and accepts any slot:
 //! the map can grow during a campaign.
 
+mod colliding;
 mod paths;
 mod virgin;
 
+pub use colliding::CollidingMap;
 use forksrv::BUCKETS;
 pub use paths::PathSet;
 pub use virgin::{Novelty, VirginMap};

@@ -11,6 +11,13 @@ pub struct Lengths {
     pub max: usize,
 }
 
+impl Lengths {
+    /// Cuts `input`, or pads it with zeros.
+    pub fn enforce(self, input: &mut Vec<u8>) {
+        input.resize(input.len().clamp(self.min, self.max), 0);
+    }
+}
+
 /// A limit that grows towards the user's `-G`.
 pub struct LengthLimit {
     allowed: Lengths,

@@ -9,7 +9,7 @@ pub const MAX_TOKEN_LEN: usize = 128;
 /// How many tokens are kept from each source but the user. After that, a new one takes the oldest one's place.
 const CAPACITY: usize = 4096;
 
-/// Where a token comes from. Each source is drawn on equally often, however many tokens it has.
+/// Where a token comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TokenSource {
     Dictionary,
@@ -30,8 +30,6 @@ struct Pool {
 #[derive(Default)]
 pub struct Tokens {
     pools: [Pool; 3],
-    /// The pools that are not empty.
-    stocked: Vec<usize>,
 }
 
 impl Tokens {
@@ -40,9 +38,6 @@ impl Tokens {
         let pool = &mut self.pools[source as usize];
         if !(1..=MAX_TOKEN_LEN).contains(&token.len()) || pool.known.contains(token) {
             return;
-        }
-        if pool.tokens.is_empty() {
-            self.stocked.push(source as usize);
         }
         pool.known.insert(token.into());
         if pool.tokens.len() < CAPACITY || source == TokenSource::Dictionary {
@@ -57,9 +52,9 @@ impl Tokens {
         &self.pools[source as usize].tokens
     }
 
-    pub fn pick(&self, dice: &mut Dice) -> Option<&[u8]> {
-        let tokens = &self.pools[*self.stocked.get(dice.below(self.stocked.len()))?].tokens;
-        Some(&tokens[dice.below(tokens.len())])
+    pub fn pick(&self, source: TokenSource, dice: &mut Dice) -> Option<&[u8]> {
+        let tokens = self.of(source);
+        tokens.get(dice.below(tokens.len())).map(|token| &**token)
     }
 }
 
@@ -70,12 +65,12 @@ mod tests {
     #[test]
     fn a_flood_from_one_source_neither_grows_the_store_nor_drowns_another() {
         let (mut tokens, mut dice) = (Tokens::default(), Dice::new(1));
-        assert_eq!(tokens.pick(&mut dice), None);
+        assert_eq!(tokens.pick(TokenSource::Dictionary, &mut dice), None);
         (0..2).for_each(|_| tokens.add(TokenSource::Dictionary, b"mine"));
         (0..100_000u64).for_each(|number| tokens.add(TokenSource::Compared, &number.to_le_bytes()));
         assert_eq!(tokens.of(TokenSource::Dictionary).len(), 1);
         assert_eq!(tokens.of(TokenSource::Compared).len(), CAPACITY);
         assert!(tokens.of(TokenSource::Compared).contains(&99_999u64.to_le_bytes().into()));
-        assert!((0..1000).filter(|_| tokens.pick(&mut dice) == Some(b"mine")).count() > 400);
+        assert_eq!(tokens.pick(TokenSource::Dictionary, &mut dice), Some(&b"mine"[..]));
     }
 }

@@ -31,6 +31,10 @@ pub enum Origin<'a> {
         partner: u32,
         edits: usize,
     },
+    Custom {
+        parent: u32,
+        description: Option<&'a OsStr>,
+    },
     /// Any other stage.
     Stage {
         stage: Stage,
@@ -61,6 +65,10 @@ impl Label<'_> {
             }
             Origin::Splice { parent, partner, edits } => {
                 format!("src:{parent:06}+{partner:06},{when},op:splice,rep:{edits}{coverage}")
+            }
+            Origin::Custom { parent, description } => {
+                let description = description.map(|text| format!(",how:{}", plain_name(text)));
+                format!("src:{parent:06},{when},op:custom{}{coverage}", description.unwrap_or_default())
             }
             Origin::Stage { stage, parent } => {
                 format!("src:{parent:06},{when},op:{}{coverage}", stage.name())

@@ -1,0 +1,126 @@
+//! The deterministic stages. Each works through an entry a stretch at a time, starting where the entry differs from
+//! its parent, and skips the bytes that have no effect.
+
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::Campaign;
+use super::baseline::Baseline;
+use super::stages::Candidates;
+use crate::mutate::Sweep;
+use crate::output::Origin;
+use crate::runner::Runner;
+use crate::stage::Stage;
+
+const SWEEPS: [(Stage, Sweep); 4] = [
+    (Stage::Flip, Sweep::Flip),
+    (Stage::Arith, Sweep::Arith),
+    (Stage::Interest, Sweep::Interest),
+    (Stage::Tokens, Sweep::Tokens),
+];
+const STRETCH: usize = u16::BITS as usize;
+/// In an input this short every byte counts. Coverage does not show the effect of a byte within a magic value.
+const SHORT: usize = 2 * STRETCH;
+
+/// How far the deterministic stages have got with one entry.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// The length that the rest is true for.
+    len: usize,
+    /// How many stretches each stage has done.
+    done: [usize; SWEEPS.len()],
+    /// The effector map: for each stretch that has been probed, a bit for each byte whose inversion shows.
+    effective: Vec<u16>,
+}
+
+impl<R: Runner> Campaign<'_, R> {
+    /// Gives each stage that pays a stretch of the entry, and more for as long as it finds.
+    pub(super) fn sweep(
+        &mut self,
+        baseline: &mut Baseline,
+        input: &[u8],
+        candidates: &mut Candidates,
+    ) -> Result<()> {
+        let (index, options) = (baseline.index, &self.search.options);
+        let is_forced = options.always_sweep && !self.search.mutators.are_alone;
+        if options.never_sweep || !is_forced && !self.favourites.contains(index) {
+            return Ok(());
+        }
+        let kept = self.sweeps.remove(&index).filter(|progress| progress.len == input.len());
+        let mut progress = kept.unwrap_or(Progress { len: input.len(), ..Progress::default() });
+        let stretches = input.len().div_ceil(STRETCH);
+        let first = self.corpus.entries()[index].changed.map_or(0, |[start, _]| start / STRETCH);
+        for ((stage, sweep), done) in SWEEPS.into_iter().zip(&mut progress.done) {
+            while *done < stretches && if is_forced { !self.should_stop() } else { self.pays(stage) } {
+                let start = (first + *done) % stretches * STRETCH;
+                let entries = self.corpus.entries().len();
+                self.in_stage(stage, |it| {
+                    if progress.effective.len() == *done {
+                        let stretch = start..input.len().min(start + STRETCH);
+                        progress.effective.push(it.probe(baseline, &mut input.to_vec(), stretch)?);
+                    }
+                    let mut offsets = (0..STRETCH).filter(|bit| progress.effective[*done] >> bit & 1 != 0);
+                    offsets.try_for_each(|bit| it.edit_at(index, sweep, input, start + bit, candidates))?;
+                    it.try_candidates(index, candidates)
+                })?;
+                *done += 1;
+                if !is_forced && progress.effective[*done - 1] != 0 && self.corpus.entries().len() == entries
+                {
+                    break;
+                }
+            }
+        }
+        self.sweeps.insert(index, progress);
+        Ok(())
+    }
+
+    /// A bit for each byte of `part` whose inversion changes the run, found by halving.
+    fn probe(&mut self, baseline: &mut Baseline, input: &mut [u8], part: Range<usize>) -> Result<u16> {
+        if input.len() <= SHORT || !baseline.is_sound() || self.should_stop() {
+            return Ok(u16::MAX >> (STRETCH - part.len()));
+        }
+        let invert = |input: &mut [u8]| input[part.clone()].iter_mut().for_each(|byte| *byte = !*byte);
+        invert(input);
+        let is_same = self.runs_like(baseline, input)?;
+        invert(input);
+        if is_same || part.len() == 1 {
+            return Ok((!is_same).into());
+        }
+        let half = part.len() / 2;
+        let front = self.probe(baseline, input, part.start..part.start + half)?;
+        Ok(front | self.probe(baseline, input, part.start + half..part.end)? << half)
+    }
+
+    fn edit_at(
+        &mut self,
+        index: usize,
+        sweep: Sweep,
+        input: &[u8],
+        at: usize,
+        candidates: &mut Candidates,
+    ) -> Result<()> {
+        let origin = Origin::Stage { stage: self.stage, parent: self.corpus.entries()[index].id };
+        let lengths = self.settings.lengths;
+        // Listed first, since so many copies of a long input would not fit a batch.
+        let (mut edits, mut bytes) = (Vec::with_capacity(128), Vec::with_capacity(256));
+        sweep.edits(&input[at..], &self.search.tokens, &mut self.dice, |gone, new| {
+            if (lengths.min..=lengths.max).contains(&(input.len() - gone + new.len())) {
+                edits.push((gone, bytes.len()..bytes.len() + new.len()));
+                bytes.extend_from_slice(new);
+            }
+        });
+        for (gone, new) in edits {
+            candidates.add(|candidate| {
+                [&input[..at], &bytes[new], &input[at + gone..]]
+                    .iter()
+                    .for_each(|part| candidate.extend_from_slice(part));
+                origin
+            });
+            if candidates.is_full() {
+                self.try_candidates(index, candidates)?;
+            }
+        }
+        Ok(())
+    }
+}
