@@ -22,13 +22,15 @@ const SWEEPS: [(Stage, Sweep); 4] = [
 const STRETCH: usize = u16::BITS as usize;
 /// In an input this short every byte counts. Coverage does not show the effect of a byte within a magic value.
 const SHORT: usize = 2 * STRETCH;
+/// An entry that costs more than this many typical ones is left to havoc.
+const COSTLIEST: f64 = 4.0;
 
 /// How far the deterministic stages have got with one entry.
 #[derive(Default)]
 pub(super) struct Progress {
     /// The length that the rest is true for.
     len: usize,
-    /// How many stretches each stage has done.
+    /// How many bytes each stage has done, a short last stretch counting as a whole one.
     done: [usize; SWEEPS.len()],
     /// The effector map: for each stretch that has been probed, a bit for each byte whose inversion shows.
     effective: Vec<u16>,
@@ -39,40 +41,60 @@ impl<R: Runner> Campaign<'_, R> {
     pub(super) fn sweep(
         &mut self,
         baseline: &mut Baseline,
-        input: &[u8],
+        input: &mut [u8],
         candidates: &mut Candidates,
     ) -> Result<()> {
         let (index, options) = (baseline.index, &self.search.options);
         let is_forced = options.always_sweep && !self.search.mutators.are_alone;
-        if options.never_sweep || !is_forced && !self.favourites.contains(index) {
+        let is_cheap = self.corpus.entries()[index].cost as f64 <= COSTLIEST * self.corpus.typical_cost();
+        if options.never_sweep || !(is_forced || is_cheap && self.favourites.contains(index)) {
             return Ok(());
         }
         let kept = self.sweeps.remove(&index).filter(|progress| progress.len == input.len());
         let mut progress = kept.unwrap_or(Progress { len: input.len(), ..Progress::default() });
-        let stretches = input.len().div_ceil(STRETCH);
-        let first = self.corpus.entries()[index].changed.map_or(0, |[start, _]| start / STRETCH);
-        for ((stage, sweep), done) in SWEEPS.into_iter().zip(&mut progress.done) {
-            while *done < stretches && if is_forced { !self.should_stop() } else { self.pays(stage) } {
-                let start = (first + *done) % stretches * STRETCH;
-                let entries = self.corpus.entries().len();
-                self.in_stage(stage, |it| {
-                    if progress.effective.len() == *done {
-                        let stretch = start..input.len().min(start + STRETCH);
-                        progress.effective.push(it.probe(baseline, &mut input.to_vec(), stretch)?);
-                    }
-                    let mut offsets = (0..STRETCH).filter(|bit| progress.effective[*done] >> bit & 1 != 0);
-                    offsets.try_for_each(|bit| it.edit_at(index, sweep, input, start + bit, candidates))?;
-                    it.try_candidates(index, candidates)
+        for (number, (stage, _)) in SWEEPS.into_iter().enumerate() {
+            let may_go_on = |it: &Self| if is_forced { !it.should_stop() } else { it.pays(stage) };
+            while progress.done[number] < input.len().next_multiple_of(STRETCH) && may_go_on(self) {
+                let is_fruitless = self.in_stage(stage, |it| {
+                    it.sweep_stretch(number, &mut progress, baseline, input, candidates, may_go_on)
                 })?;
-                *done += 1;
-                if !is_forced && progress.effective[*done - 1] != 0 && self.corpus.entries().len() == entries
-                {
+                if is_fruitless && !is_forced {
                     break;
                 }
             }
         }
         self.sweeps.insert(index, progress);
         Ok(())
+    }
+
+    /// Takes one of the [`SWEEPS`] to the end of its stretch. True if that had bytes to change, and gave nothing.
+    fn sweep_stretch(
+        &mut self,
+        number: usize,
+        progress: &mut Progress,
+        baseline: &mut Baseline,
+        input: &mut [u8],
+        candidates: &mut Candidates,
+        may_go_on: impl Fn(&Self) -> bool,
+    ) -> Result<bool> {
+        let (index, entries, done) =
+            (baseline.index, self.corpus.entries().len(), &mut progress.done[number]);
+        let first = self.corpus.entries()[index].changed.map_or(0, |[start, _]| start / STRETCH);
+        let stretch = *done / STRETCH;
+        let start = (first + stretch) % input.len().div_ceil(STRETCH) * STRETCH;
+        if progress.effective.len() == stretch {
+            let end = input.len().min(start + STRETCH);
+            progress.effective.push(self.probe(baseline, input, start..end)?);
+        }
+        let effective = progress.effective[stretch];
+        while *done / STRETCH == stretch && may_go_on(self) {
+            if effective >> (*done % STRETCH) & 1 != 0 {
+                self.edit_at(index, SWEEPS[number].1, input, start + *done % STRETCH, candidates)?;
+            }
+            *done += 1;
+        }
+        self.try_candidates(index, candidates)?;
+        Ok(effective != 0 && self.corpus.entries().len() == entries)
     }
 
     /// A bit for each byte of `part` whose inversion changes the run, found by halving.

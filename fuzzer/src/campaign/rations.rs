@@ -49,6 +49,11 @@ impl Rations {
         self.age += cost;
     }
 
+    /// What all stages have ever cost.
+    pub fn age(&self) -> Cost {
+        self.age
+    }
+
     pub fn reward(&mut self, stage: Stage, new_edge: bool) {
         let worth = worth(new_edge);
         self.stages[stage].worth += worth;

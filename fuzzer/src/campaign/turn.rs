@@ -29,13 +29,14 @@ impl<R: Runner> Campaign<'_, R> {
             return self.forgo_run().map(drop);
         }
         let mut baseline = self.take_baseline(index, parent)?;
-        let (runs, mut spent) = (self.history.runs, baseline.run.cost);
+        let (age, mut spent) = (self.rations.age(), baseline.run.cost);
         if self.schedule.open(&mut turn, &baseline.hits, &mut self.dice) {
             self.in_turn = Some(index);
             spent += self.run_stages(&turn, &mut baseline, buffers)?;
             self.in_turn = None;
         }
-        self.schedule.close(index, self.history.runs - runs, spent.saturating_sub(turn.budget));
+        let typical_runs = (self.rations.age() - age) as f64 / self.corpus.typical_cost();
+        self.schedule.close(index, typical_runs as u64, spent.saturating_sub(turn.budget));
         Ok(())
     }
 
@@ -49,7 +50,7 @@ impl<R: Runner> Campaign<'_, R> {
         if !self.corpus.entries()[turn.index].trimmed && self.rations.allows(Stage::Trim) {
             self.in_stage(Stage::Trim, |it| it.trim(baseline, &mut stock.parent))?;
         }
-        self.sweep(baseline, &stock.parent, candidates)?;
+        self.sweep(baseline, &mut stock.parent, candidates)?;
         if !self.search.mutators.libraries.is_empty() {
             self.in_stage(Stage::Custom, |it| it.fuzz_with_libraries(turn, stock))?;
         }

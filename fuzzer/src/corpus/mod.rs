@@ -120,7 +120,7 @@ impl Corpus {
     }
 
     /// The geometric mean, which a few very slow entries do not drag up.
-    fn typical_cost(&self) -> f64 {
+    pub fn typical_cost(&self) -> f64 {
         (self.totals.log_cost / self.entries.len() as f64).exp()
     }
 }

@@ -9,7 +9,7 @@ const MEMORY: f64 = 128.0;
 /// The least and the greatest factor on a turn's length.
 const BOUNDS: (f64, f64) = (0.25, 8.0);
 
-/// For each edge, the runs that have gone to mutants of entries that take it.
+/// For each edge, the time that has gone to entries that take it, in typical runs.
 #[derive(Default)]
 pub struct Rarity {
     runs_by_slot: Vec<u64>,

@@ -115,7 +115,7 @@ impl Schedule {
         true
     }
 
-    /// Charges an entry and its edges for a turn's runs, and the entry for what they took beyond the budget.
+    /// Charges an entry and its edges for a turn as long as so many typical `runs`, and the entry for its excess.
     pub fn close(&mut self, index: usize, runs: u64, overspent: Cost) {
         self.rarity.charge(&self.slots, runs);
         self.accounts[index].runs += runs;
