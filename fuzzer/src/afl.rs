@@ -121,6 +121,8 @@ const VARIABLES: &[(&[&str], Effect)] = &[
         &[
             "AFL_BENCH_UNTIL_CRASH",
             "AFL_CRASH_EXITCODE",
+            "AFL_CUSTOM_MUTATOR_LIBRARY",
+            "AFL_CUSTOM_MUTATOR_ONLY",
             "AFL_EXIT_ON_TIME",
             "AFL_HANG_TMOUT",
             "AFL_INPUT_LEN_M",

@@ -18,7 +18,7 @@ pub struct SearchOptions {
     #[arg(long, value_enum, default_value_t)]
     pub policy: Policy,
     /// Skip the deterministic stages
-    #[arg(short = 'z', short_alias = 'd')]
+    #[arg(short = 'z')]
     pub never_sweep: bool,
     /// Give every entry the deterministic stages in full, whether they pay or not
     #[arg(short = 'D', conflicts_with = "never_sweep")]

@@ -12,7 +12,7 @@ use crate::stage::Stage;
 pub(super) struct Baseline {
     pub index: usize,
     pub run: Run,
-    /// Empty unless the run was whole and ended normally.
+    /// Empty unless the run was whole and ended as an entry should.
     pub hits: Vec<Hit>,
     signature: Option<u64>,
     /// Hundreds more comparisons like that one would cost far more than they can save.
@@ -30,7 +30,7 @@ impl<R: Runner> Campaign<'_, R> {
     pub(super) fn take_baseline(&mut self, index: usize, input: &[u8]) -> Result<Baseline> {
         let run = self.in_stage(Stage::Calibrate, |it| it.execute(input, it.time_limit))?;
         let hits =
-            if run.is_whole && run.ended_normally() { self.runner.hits().to_vec() } else { Vec::new() };
+            if run.is_whole && self.suits_queue(&run) { self.runner.hits().to_vec() } else { Vec::new() };
         Ok(Baseline { index, run, hits, signature: None, has_timed_out: false })
     }
 

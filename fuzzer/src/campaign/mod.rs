@@ -187,7 +187,7 @@ impl<'a, R: Runner> Campaign<'a, R> {
         if self.settings.explore_crashes {
             matches!(run.outcome, Outcome::Crashed(_))
         } else {
-            run.ended_normally()
+            run.ended_normally() && !run.is_declined
         }
     }
 
@@ -272,7 +272,6 @@ impl<'a, R: Runner> Campaign<'a, R> {
     /// Keeps the mutant of the last run if it is worth keeping, and says whether it joined the queue.
     fn judge(&mut self, input: &[u8], run: Run, origin: Origin, depth: u32) -> Result<bool> {
         match run.outcome {
-            _ if run.is_declined => {}
             Outcome::Killed(nix::libc::SIGKILL) => self.on_kill(input, origin)?,
             _ if self.suits_queue(&run) && self.virgin.is_new(self.runner.hits()) => {
                 self.admit(input, run, origin, depth)?;

@@ -26,10 +26,6 @@ pub struct CustomMutators {
 impl CustomMutators {
     pub fn from_environment(seed: u32) -> Result<Self> {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
-        ensure!(
-            variable("AFL_PYTHON_MODULE").is_none(),
-            "ptfuzz loads no Python mutators; unset AFL_PYTHON_MODULE, or build a library for AFL_CUSTOM_MUTATOR_LIBRARY"
-        );
         let list = variable("AFL_CUSTOM_MUTATOR_LIBRARY").unwrap_or_default();
         let paths = list
             .as_bytes()
