@@ -39,7 +39,7 @@ impl<R: Runner> Campaign<'_, R> {
         let has_room = |mutants: &Candidates| mutants.len() < wanted && !mutants.is_full();
         stock.recipes.clear();
         while has_room(mutants) {
-            let partner_id = self.draw_partner(stock);
+            let partner_id = self.draw_partner(index, stock);
             let Stock { parent, partner, joined, recipes } = stock;
             let is_splice = self.stage == Stage::Splice && splice(&mut self.dice, parent, partner, joined);
             let base = if is_splice { &*joined } else { &*parent };
@@ -64,13 +64,16 @@ impl<R: Runner> Campaign<'_, R> {
     }
 
     /// Loads a random entry as the partner, and returns its id.
-    pub(super) fn draw_partner(&mut self, stock: &mut Stock) -> u32 {
-        let favourites = self.favourites.list();
-        let index = if favourites.is_empty() || self.dice.one_in(2) {
-            self.dice.below(self.corpus.entries().len())
+    pub(super) fn draw_partner(&mut self, parent: usize, stock: &mut Stock) -> u32 {
+        let (entries, favourites) = (self.corpus.entries(), self.favourites.list());
+        let drawn = if favourites.is_empty() || self.dice.one_in(2) {
+            self.dice.below(entries.len())
         } else {
             self.dice.pick(favourites)
         };
+        // Pieces of a slow input make slow mutants, so its odds fall with its cost.
+        let is_affordable = self.dice.below(entries[drawn].cost as usize) as u64 <= 4 * entries[parent].cost;
+        let index = if is_affordable { drawn } else { parent };
         if self.corpus.load(index, &mut stock.partner).is_err() {
             stock.partner.clone_from(&stock.parent);
         }

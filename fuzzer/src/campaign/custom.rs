@@ -31,7 +31,8 @@ impl<R: Runner> Campaign<'_, R> {
             let (mut made, mut spent) = (0, 0);
             while count.map_or(spent < turn.budget, |count| made < count) && !self.should_stop() {
                 made += 1;
-                let partner = wants_partner.then(|| self.draw_partner(stock)).map(|_| &stock.partner[..]);
+                let partner =
+                    wants_partner.then(|| self.draw_partner(turn.index, stock)).map(|_| &stock.partner[..]);
                 if !self.search.mutators.libraries[number].fuzz(
                     &stock.parent,
                     partner,

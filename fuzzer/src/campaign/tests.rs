@@ -182,7 +182,7 @@ fn an_input_that_is_merely_slow_is_no_hang_and_gets_little_time() {
     });
     let stats = bench.fuzz(u64::MAX, |it| it.max_time = Some(Duration::from_secs(10))).unwrap();
     assert_eq!((stats.entries, stats.hangs), (2, 0));
-    assert!(RUN_TIME * stats.history.runs as u32 > bench.fake.clock / 4, "{}", stats.history.runs);
+    assert!(RUN_TIME * stats.history.runs as u32 > bench.fake.clock / 4, "{:?}", stats.history);
 }
 
 #[test]
