@@ -13,6 +13,7 @@ mod bench_set;
 mod campaign;
 mod crash_reports;
 mod crashes;
+mod daemons;
 mod edges;
 mod endings;
 mod freshness;

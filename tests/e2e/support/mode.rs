@@ -11,6 +11,8 @@ pub struct Mode {
 }
 
 impl Mode {
+    pub const USUAL: Self = Self { tracer: Tracer::Soft, reset: Reset::Snapshot };
+
     pub fn all() -> impl Iterator<Item = Self> {
         [Tracer::Soft, Tracer::PtEmulated, Tracer::None]
             .into_iter()
