@@ -62,7 +62,7 @@ impl Root {
     }
 
     /// Where the host has what the target finds at any `path`.
-    pub(crate) fn find(&self, path: &Path) -> Option<PathBuf> {
+    pub fn find(&self, path: &Path) -> Option<PathBuf> {
         self.resolve(path).ok().map(|path| self.on_host(&path))
     }
 }

@@ -21,6 +21,8 @@ mod screen;
 mod search;
 mod signals;
 mod stage;
+#[allow(dead_code)]
+mod symbols;
 mod sync;
 mod text;
 
