@@ -1,4 +1,4 @@
-//! Builds the agent as a free-standing image, which the executor embeds.
+//! Builds the agent and the guarded allocator as free-standing images, which this crate embeds.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,6 @@ use ptfuzz_abi::layout::IMAGE;
 
 fn main() {
     let agent = Path::new(env!("CARGO_MANIFEST_DIR")).join("agent");
-    let target_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join("agent");
     let link_args = [
         "-nostartfiles".into(),
         "-nostdlib".into(),
@@ -19,21 +18,33 @@ fn main() {
         format!("-Wl,--defsym=image_address={:#x},--defsym=image_len={:#x}", IMAGE.address(), IMAGE.len),
         format!("-T{}", agent.join("image.ld").display()),
     ];
+    let built = build("agent", &["--bin=agent-image"], &link_args);
+    println!("cargo::rustc-env=AGENT_IMAGE={}", built.join("agent-image").display());
+
+    let link_args = ["-nostartfiles", "-nostdlib", "-Wl,-Bsymbolic,--strip-debug"].map(String::from);
+    let built = build("guard", &["--lib", "--crate-type=cdylib"], &link_args);
+    println!("cargo::rustc-env=GUARD_IMAGE={}", built.join("libptfuzz_guard.so").display());
+    println!("cargo::rerun-if-changed=abi");
+}
+
+/// Builds the crate in `folder`, and gives the folder of the result.
+fn build(folder: &str, product: &[&str], link_args: &[String]) -> PathBuf {
+    let target_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join("agent");
     let status = Command::new(env::var_os("CARGO").expect("cargo sets CARGO"))
-        .args(["rustc", "--profile=agent", "--features=image", "--bin=agent-image", "--manifest-path"])
-        .arg(agent.join("Cargo.toml"))
+        .args(["rustc", "--profile=agent", "--features=image"])
+        .args(product)
+        .arg("--manifest-path")
+        .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).join("Cargo.toml"))
         .arg("--target-dir")
         .arg(&target_dir)
         .args(["--target=x86_64-unknown-linux-gnu", "--"])
-        .args(link_args.map(|arg| format!("-Clink-arg={arg}")))
+        .args(link_args.iter().map(|arg| format!("-Clink-arg={arg}")))
         // The agent saves only the SSE registers, so a user's `target-cpu` must not reach it.
         .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-cpu=x86-64")
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()
         .expect("cargo can be run");
-    assert!(status.success(), "the agent did not build");
-    let image = target_dir.join("x86_64-unknown-linux-gnu/agent/agent-image");
-    println!("cargo::rustc-env=AGENT_IMAGE={}", image.display());
-    println!("cargo::rerun-if-changed=agent");
-    println!("cargo::rerun-if-changed=abi");
+    assert!(status.success(), "the {folder} did not build");
+    println!("cargo::rerun-if-changed={folder}");
+    target_dir.join("x86_64-unknown-linux-gnu/agent")
 }

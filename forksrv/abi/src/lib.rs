@@ -6,6 +6,7 @@ pub mod context;
 pub mod conversation;
 pub mod crash;
 pub mod daemon;
+pub mod heap;
 pub mod identity;
 pub mod layout;
 pub mod mailbox;
