@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::{afl, commands};
+use crate::{afl, commands, help};
 
 /// A coverage-guided fuzzer for x86-64 Linux binaries that need no rebuild.
 #[derive(Parser)]
@@ -16,7 +16,8 @@ use crate::{afl, commands};
     disable_version_flag = true,
     arg_required_else_help = true,
     args_conflicts_with_subcommands = true,
-    subcommand_negates_reqs = true
+    subcommand_negates_reqs = true,
+    after_help = "Exit status: 0 for a campaign that ends as asked or by Ctrl-C; 1 for an error; see --fail-on-bug."
 )]
 pub struct Cli {
     // Long form only, because -V is AFL's time limit.
@@ -31,6 +32,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Tool {
+    /// Print how the campaigns in an output folder are doing
+    Status(commands::status::Args),
     /// Print the coverage of one input, or of each file in a folder
     Showmap(commands::showmap::Args),
     /// Copy the fewest files of a corpus that keep all of its coverage
@@ -43,21 +46,29 @@ enum Tool {
     Decode(commands::decode::Args),
     /// Check Intel PT, eBPF, the sandbox and the limits, and say how to fix what is missing
     Doctor(commands::doctor::Args),
+    /// Print the script that completes ptfuzz's options in a shell
+    Completions(commands::manual::CompletionArgs),
+    /// Print the man page
+    Manual,
+}
+
+/// The commands and options that are documented.
+pub fn grammar() -> clap::Command {
+    help::add_examples(Cli::command())
 }
 
 impl Cli {
     /// Parses a command line, which may have been written for AFL++.
     pub fn read(words: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
-        let matches =
-            afl::accept_flags(Self::command()).try_get_matches_from(words).map_err(|mut error| {
-                if error.kind() == ErrorKind::UnknownArgument
-                    && let Some(ContextValue::String(flag)) = error.get(ContextKind::InvalidArg)
-                    && let Some(why) = afl::refusal_of(flag)
-                {
-                    error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![why.into()]));
-                }
-                error
-            })?;
+        let matches = afl::accept_flags(grammar()).try_get_matches_from(words).map_err(|mut error| {
+            if error.kind() == ErrorKind::UnknownArgument
+                && let Some(ContextValue::String(flag)) = error.get(ContextKind::InvalidArg)
+                && let Some(why) = afl::refusal_of(flag)
+            {
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![why.into()]));
+            }
+            error
+        })?;
         afl::note_ignored(&matches);
         Self::from_arg_matches(&matches)
     }
@@ -66,6 +77,9 @@ impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.tool {
             None => commands::fuzz::run(self.fuzz),
+            Some(Tool::Status(args)) => commands::status::run(args),
+            Some(Tool::Completions(args)) => commands::manual::completions(&args, grammar()),
+            Some(Tool::Manual) => commands::manual::manual(grammar()),
             Some(Tool::Showmap(args)) => commands::showmap::run(args),
             Some(Tool::Cmin(args)) => commands::cmin::run(args),
             Some(Tool::Tmin(args)) => commands::tmin::run(args),

@@ -9,6 +9,7 @@ mod corpus;
 mod coverage;
 mod cpu;
 mod dice;
+mod help;
 mod inputs;
 mod logging;
 mod minimise;

@@ -7,9 +7,11 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use forksrv::{Activation, Config, Listen, Place, Reset, Target, Tracer};
 
+pub const HEADING: &str = "Running the target";
+
 /// The target and how to run it.
 #[derive(clap::Args)]
-#[command(next_help_heading = "Running the target")]
+#[command(next_help_heading = HEADING)]
 pub struct TargetOptions {
     /// The path at which the target expects its input
     #[arg(short = 'f', value_name = "FILE")]

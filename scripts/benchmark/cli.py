@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from . import report, seeds
+from . import corpus_tools, report, seeds
 from .estimate import Estimate, build_estimator, estimate, print_estimates
 from .instrument import instrumented
 from .observer import compare_observer

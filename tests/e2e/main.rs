@@ -6,11 +6,13 @@
 #[macro_use]
 mod support;
 
+mod afl;
 mod awkward;
 mod bad_input;
 mod batches;
 mod bench_set;
 mod campaign;
+mod corpus_tools;
 mod crash_reports;
 mod crashes;
 mod daemons;
@@ -25,6 +27,8 @@ mod pt;
 mod random_programs;
 mod runtimes;
 mod sandbox;
+mod screen;
+mod status;
 mod steadiness;
 mod surroundings;
 mod survival;

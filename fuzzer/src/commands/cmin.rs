@@ -22,6 +22,7 @@ use crate::{inputs, text};
 const BUCKETS_PER_EDGE: u32 = 8;
 
 #[derive(clap::Args)]
+#[command(mut_args(tool::optional_target))]
 pub struct Args {
     /// The corpus, searched recursively; of a campaign's output folder, the queues
     #[arg(short = 'i', value_name = "DIR")]
@@ -61,13 +62,15 @@ struct Survey<'a> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let Args { corpus, output, time_limit, edges_only, only_crashes, allow_all, .. } = args;
+    let Args { corpus, mut output, time_limit, edges_only, only_crashes, allow_all, .. } = args;
     let is_free = fs::read_dir(&output).map_or(!output.exists(), |mut entries| entries.next().is_none());
     ensure!(is_free, "{} is not empty; give -o a new or empty folder", text::path(&output));
-    let files = list(&corpus, &output, only_crashes)?;
-    let mut config = args.target.into_config();
+    let mut files = list(&corpus, &output, only_crashes)?;
+    let sample = files[0].clone();
+    let mut config =
+        tool::config_for(args.target, &sample, &mut Vec::from_iter(files.iter_mut().chain([&mut output])))?;
     ensure!(config.tracer != Some(Tracer::None), "cmin needs coverage; leave out --tracer none");
-    config.target.extension = inputs::common_extension(&files);
+    config.target.extension = config.target.extension.or(inputs::common_extension(&files));
     let mut executor = Executor::start(&config)?;
     let cannot_write = |path: &Path| format!("cannot write {}; choose another -o", text::path(path));
     fs::create_dir_all(&output).with_context(|| cannot_write(&output))?;

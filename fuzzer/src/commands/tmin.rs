@@ -29,6 +29,8 @@ const NATIVE_MARGIN: Duration = Duration::from_secs(1);
 const REPEATS: usize = 3;
 
 #[derive(clap::Args)]
+#[command(mut_args(tool::optional_target))]
+#[command(after_help = "Exit status: 0, or 1 for an error or Ctrl-C, which still writes the best so far.")]
 pub struct Args {
     /// The input
     #[arg(short = 'i', value_name = "FILE")]
@@ -110,17 +112,20 @@ impl Bench {
     }
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
     let name = text::path(&args.input);
     ensure!(!args.input.is_dir(), "{name} is a folder; give -i one file, or use ptfuzz cmin");
+    ensure!(args.input.exists(), "cannot read {name}; give -i the file to shrink");
+    let shown_output = text::path(&args.output);
+    let sample = args.input.clone();
+    let mut config = tool::config_for(args.target, &sample, &mut [&mut args.input, &mut args.output])?;
+    config.target.extension = config.target.extension.or(inputs::common_extension(&[sample]));
     let input = inputs::read(&args.input, MAX_INPUT_LEN)?;
     ensure!(!input.is_empty(), "{name} is empty, so there is nothing to shrink");
-    let cannot_write = || format!("cannot write {}; choose another -o", text::path(&args.output));
+    let cannot_write = || format!("cannot write {shown_output}; choose another -o");
     let folder = args.output.parent().filter(|folder| *folder != Path::new(""));
     ensure!(!args.output.is_dir() && folder.is_none_or(Path::is_dir), cannot_write());
 
-    let mut config = args.target.into_config();
-    config.target.extension = inputs::common_extension(std::slice::from_ref(&args.input));
     let executor = Executor::start(&config)?;
     let mut bench = Bench { executor, seen: VirginMap::default(), edges_only: args.edges_only };
     let mut limit = args.time_limit.unwrap_or(DEFAULT_TIME_LIMIT);
@@ -168,10 +173,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let was_interrupted = interrupted.load(Ordering::Relaxed);
     writeln!(
         io::stdout(),
-        "{} bytes down to {} in {}, after {runs} runs and {} native ones{}",
+        "{} bytes down to {} in {shown_output}, after {runs} runs and {} native ones{}",
         input.len(),
         result.len(),
-        text::path(&args.output),
         native_runs.get(),
         if was_interrupted { "; interrupted, so this is the best so far" } else { "" },
     )?;

@@ -1,6 +1,15 @@
 //! What `showmap`, `cmin` and `tmin` share.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Arg;
+use forksrv::Config;
+
+use crate::options::{self, TargetOptions};
+use crate::output::SavedCampaign;
+use crate::text;
 
 /// Stands for `-t none`. No clock overflows on it.
 const UNLIMITED: Duration = Duration::from_secs(u32::MAX as u64 / 1000);
@@ -12,4 +21,42 @@ pub fn parse_time_limit(text: &str) -> Result<Duration, &'static str> {
     }
     let millis = text.strip_suffix('+').unwrap_or(text).parse::<u32>().ok().filter(|&millis| millis > 0);
     millis.map(|millis| Duration::from_millis(millis.into())).ok_or("expected milliseconds, or none")
+}
+
+/// Lets the target be left out, for an input that a campaign has saved.
+pub fn optional_target(arg: Arg) -> Arg {
+    let is_for_target = arg.get_help_heading() == Some(options::HEADING);
+    match arg.get_id().as_str() {
+        "command" => arg
+            .required(false)
+            .help("The target and its arguments [default: those of the campaign that -i is in]"),
+        "tracer" | "reset" => arg,
+        // A campaign's target runs with the campaign's options.
+        _ if is_for_target && arg.get_env().is_none() => arg.requires("command"),
+        _ => arg,
+    }
+}
+
+/// The target on the command line, or else that of the campaign which holds `input`. In that case this process
+/// moves to the campaign's working folder, so `paths` are made absolute.
+pub fn config_for(options: TargetOptions, input: &Path, paths: &mut [&mut PathBuf]) -> Result<Config> {
+    let config = options.into_config();
+    if !config.target.program.is_empty() {
+        return Ok(config);
+    }
+    let campaign = SavedCampaign::around(input).with_context(|| {
+        format!(
+            "{} is not part of a ptfuzz campaign, so name the target after the options",
+            text::path(input)
+        )
+    })?;
+    for path in paths {
+        **path = std::path::absolute(&**path)?;
+    }
+    let recorded = campaign.enter()?;
+    Ok(Config {
+        tracer: config.tracer.or(recorded.tracer),
+        reset: config.reset.or(recorded.reset),
+        ..recorded
+    })
 }

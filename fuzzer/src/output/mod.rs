@@ -1,6 +1,7 @@
 //! The output folder, laid out as AFL++'s so that its tools work. `docs/output-folder.md` describes it.
 
 mod claim;
+mod figures;
 mod names;
 mod recipe;
 mod replay;
@@ -16,6 +17,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+pub use figures::Figures;
 use forksrv::Target;
 pub use names::{FILLER_SUFFIX, Label, Origin, id_of, parent_of, peer_of, plain_name};
 pub use recipe::{Recipe, RecordedOptions};
@@ -250,8 +252,7 @@ impl OutputFolder {
 
     /// The counters that the last session left.
     pub fn history(&self) -> History {
-        let stats = fs::read(self.instance.join("fuzzer_stats")).unwrap_or_default();
-        History::parse(&String::from_utf8_lossy(&stats))
+        History::from_figures(&Figures::read(&self.instance))
     }
 
     /// The course of the earlier sessions.

@@ -9,7 +9,7 @@ use forksrv::Config;
 use tracing::warn;
 
 use super::claim::FORMAT_FILE;
-use super::{INSTANCE, RECIPE, Recipe, Shelf, inputs_in};
+use super::{Figures, INSTANCE, RECIPE, Recipe, Shelf, inputs_in};
 use crate::text;
 
 /// Stands in for the time limit of a campaign that stopped before it had chosen one.
@@ -78,10 +78,8 @@ impl SavedCampaign {
 
     /// The time limit for one run under the executor.
     pub fn time_limit(&self) -> Duration {
-        let stats = fs::read(self.instance.join("fuzzer_stats")).unwrap_or_default();
-        let stats = String::from_utf8_lossy(&stats);
-        let value = stats.lines().find_map(|line| line.strip_prefix("exec_timeout")?.split_once(':'));
-        let millis = value.and_then(|(_, millis)| millis.trim().parse::<u32>().ok());
+        let millis =
+            Figures::read(&self.instance).count("exec_timeout").and_then(|it| u32::try_from(it).ok());
         millis.map_or(FALLBACK_TIME_LIMIT, |millis| Duration::from_millis(millis.into()))
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt::{Display, Write};
 use std::time::Duration;
 
+use super::Figures;
 use crate::advice;
 use crate::stage::{ByStage, Stage, Tally};
 
@@ -27,13 +28,9 @@ pub struct History {
 }
 
 impl History {
-    /// Reads the text of `fuzzer_stats`. What is missing or damaged counts as 0.
-    pub fn parse(stats: &str) -> Self {
-        let number = |key: &str| {
-            let value = stats.lines().find_map(|line| line.strip_prefix(key)?.trim_start().strip_prefix(':'));
-            // The bound leaves every sum in the campaign room to grow.
-            value.and_then(|value| value.trim().parse::<u64>().ok()).filter(|&n| n < 1 << 60).unwrap_or(0)
-        };
+    /// What is missing or damaged counts as 0.
+    pub fn from_figures(figures: &Figures) -> Self {
+        let number = |key: &str| figures.count(key).unwrap_or(0);
         let seconds = |key| Duration::from_secs(number(key));
         Self {
             run_time: seconds("run_time"),
@@ -154,8 +151,9 @@ impl Stats {
         100.0 - 100.0 * self.unstable_edges as f64 / self.edges.max(1) as f64
     }
 
-    pub fn coverage(&self) -> String {
-        format!("{:.2}%", 100.0 * self.edges as f64 / self.known_edges.max(1) as f64)
+    /// The percentage of known edges that have been hit.
+    pub fn coverage(&self) -> f64 {
+        100.0 * self.edges as f64 / self.known_edges.max(1) as f64
     }
 
     pub(super) fn render(&self, banner: &str, command_line: &str) -> String {
@@ -190,7 +188,7 @@ impl Stats {
             ("pending_favs", &self.pending_favoured),
             ("pending_total", &self.pending),
             ("stability", &format!("{:.2}%", self.stability())),
-            ("bitmap_cvg", &self.coverage()),
+            ("bitmap_cvg", &format!("{:.2}%", self.coverage())),
             ("saved_crashes", &self.crashes),
             ("saved_hangs", &self.hangs),
             ("last_find", &history.last_find),
@@ -245,7 +243,7 @@ impl Stats {
         let Self { history, current_id, entries, pending, pending_favoured, crashes, hangs, .. } = self;
         let Self { max_depth, recent_rate, edges, .. } = self;
         format!(
-            "{}, {}, {current_id}, {entries}, {pending}, {pending_favoured}, {}, {crashes}, {hangs}, \
+            "{}, {}, {current_id}, {entries}, {pending}, {pending_favoured}, {:.2}%, {crashes}, {hangs}, \
              {max_depth}, {recent_rate:.2}, {}, {edges}\n",
             history.run_time.as_secs(),
             history.cycles,
@@ -278,8 +276,9 @@ mod tests {
             last_crash: 10,
             last_hang: 11,
         };
-        assert_eq!(History::parse(&Stats { history, ..Stats::default() }.render("a", "b")), history);
-        assert_eq!(History::parse("execs_done : -3\nrun_time\n\0"), History::default());
+        let parse = |text: &str| History::from_figures(&Figures::parse(text.as_bytes()));
+        assert_eq!(parse(&Stats { history, ..Stats::default() }.render("a", "b")), history);
+        assert_eq!(parse("execs_done : -3\nrun_time\n\0"), History::default());
     }
 
     #[test]

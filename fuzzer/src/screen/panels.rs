@@ -11,6 +11,7 @@ use super::view::{ACCENT, FAINT, frame};
 use crate::advice::{self, Advice};
 use crate::logging;
 use crate::output::Stats;
+use crate::stage::{Stage, Tally};
 use crate::text::{self, counted, grouped, rough};
 
 /// From this width on, each stage has a bar for its share of the time.
@@ -77,7 +78,7 @@ fn headlines(stats: &Stats) -> [Tile; 5] {
             name: "edges",
             value: grouped(stats.edges as u64).fg(ACCENT),
             notes: [
-                format!("{} of all", stats.coverage()),
+                format!("{:.1}% of all", stats.coverage()),
                 format!("{} known", rough(stats.known_edges as f64)),
             ],
         },
@@ -139,12 +140,16 @@ pub fn advice_lines(all: &[Advice], width: usize) -> Vec<Line<'static>> {
 }
 
 /// The stages that have run, the busiest first.
-pub fn stages(stats: &Stats, area: Rect, buffer: &mut Buffer) {
-    let inside = frame("stages", FAINT, area, buffer);
+pub fn busy_stages(stats: &Stats) -> Vec<(Stage, &Tally)> {
     let mut stages: Vec<_> = stats.history.stages.iter().filter(|(_, tally)| tally.runs > 0).collect();
     stages.sort_by_key(|(_, tally)| Reverse(tally.time));
+    stages
+}
+
+pub fn stages(stats: &Stats, area: Rect, buffer: &mut Buffer) {
+    let (inside, stages) = (frame("stages", FAINT, area, buffer), busy_stages(stats));
     let total = stages.iter().map(|(_, tally)| tally.time.as_secs_f64()).sum::<f64>().max(f64::MIN_POSITIVE);
-    let bar_width = inside.width.checked_sub(STAGE_BARS_WIDTH).map_or(0, |more| 6 + more * 3 / 4);
+    let bar_width = inside.width.checked_sub(STAGE_BARS_WIDTH).map_or(0, |more| 8 + more);
     let right = |text: String| Line::from(text).right_aligned();
     let rows = stages.iter().map(|(stage, tally)| {
         let share = tally.time.as_secs_f64() / total;

@@ -67,14 +67,20 @@ impl View<'_> {
         Chart::edges(self.timeline).render(edges, buffer);
         Chart::speed(self.timeline).render(speed, buffer);
 
-        let bug_rows = boxed_rows(self.stats.bugs.len(), side.height / 2).max(speed_rows);
-        let [stages, lower] = Layout::vertical([Fill(1), Length(bug_rows)]).areas(side);
+        self.render_side(side, buffer);
+    }
+
+    /// The bugs get up to half, the stages what they need, and the details any room that is left.
+    fn render_side(&self, area: Rect, buffer: &mut Buffer) {
+        let bug_rows = boxed_rows(self.stats.bugs.len(), area.height / 2);
+        let room = area.height - bug_rows;
+        let stage_rows = boxed_rows(1 + panels::busy_stages(self.stats).len(), room);
+        let detail_rows = if room - stage_rows > BORDER_ROWS { room - stage_rows } else { 0 };
+        let [stages, details, bugs] =
+            Layout::vertical([Fill(1), Length(detail_rows), Length(bug_rows)]).areas(area);
         panels::stages(self.stats, stages, buffer);
-        if self.stats.bugs.is_empty() {
-            panels::details(self.stats, lower, buffer);
-        } else {
-            panels::bugs(self.stats, lower, buffer);
-        }
+        panels::details(self.stats, details, buffer);
+        panels::bugs(self.stats, bugs, buffer);
     }
 }
 

@@ -1,0 +1,41 @@
+//! Reads `fuzzer_stats`, ours or AFL's.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+/// The `key : value` lines of the file. The values are printable.
+#[derive(Clone, Debug, Default)]
+pub struct Figures(BTreeMap<String, String>);
+
+impl Figures {
+    /// Empty if the instance has not written any.
+    pub fn read(instance: &Path) -> Self {
+        Self::parse(&fs::read(instance.join("fuzzer_stats")).unwrap_or_default())
+    }
+
+    pub fn parse(bytes: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(bytes);
+        let pairs = text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once(':'));
+        let printable = |text: &str| forksrv::printable(text.trim().as_bytes());
+        Self(pairs.map(|(key, value)| (printable(key), printable(value))).collect())
+    }
+
+    pub fn all(&self) -> &BTreeMap<String, String> {
+        &self.0
+    }
+
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    /// The bound leaves every sum of counters room to grow.
+    pub fn count(&self, key: &str) -> Option<u64> {
+        self.text(key)?.parse().ok().filter(|&count| count < 1 << 60)
+    }
+
+    /// A rate or a percentage.
+    pub fn decimal(&self, key: &str) -> Option<f64> {
+        self.text(key)?.trim_end_matches('%').parse().ok().filter(|number: &f64| number.is_finite())
+    }
+}

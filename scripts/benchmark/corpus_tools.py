@@ -1,0 +1,135 @@
+"""Compares `ptfuzz cmin` and `ptfuzz tmin` with AFL++'s tools on the instrumented builds."""
+
+import argparse
+import random
+import shutil
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import seeds
+from .instrument import instrumented
+from .options import add_shared_options, positive, ptfuzz_executable
+from .programs import BENCH_SET, Program
+from .report import print_table
+from .shell import install_packages, note
+from .trials import Entrant, Track, folder_in_memory
+
+TIME_LIMIT = ("-t", "1000")
+
+
+@dataclass(frozen=True)
+class Result:
+    """What one tool used and left."""
+
+    cpu_seconds: float
+    size: int
+    """Files for cmin, bytes for tmin."""
+
+
+@dataclass(frozen=True)
+class Duel:
+    """One program, and the two sides' commands for it."""
+
+    track: Track
+    ptfuzz: Path
+    program: Program
+    rebuilt: Path
+
+    def untouched(self) -> list[str]:
+        """The command that ptfuzz runs."""
+        return [f"/usr/bin/{self.program.name}", *self.program.arguments]
+
+    def run(self, tool: str, options: Sequence[str], scratch: Path, *, ours: bool) -> float:
+        """The CPU seconds of `ptfuzz TOOL` or `afl-TOOL`."""
+        name = [str(self.ptfuzz), tool] if ours else [f"afl-{tool}"]
+        target = self.untouched() if ours else [str(self.rebuilt), *self.program.arguments]
+        log = f"{'ptfuzz' if ours else 'afl'}-{tool}.log"
+        return self.track.run([*name, *TIME_LIMIT, *options, "--", *target], scratch, log).cpu_seconds
+
+    def edges(self, corpus: str, scratch: Path) -> int:
+        """How many of the untouched binary's edges a folder covers."""
+        self.run("showmap", ["-q", "-C", "-i", corpus, "-o", "edges"], scratch, ours=True)
+        return len((scratch / "edges").read_text().splitlines())
+
+
+def pad(queue: Sequence[bytes], files: int) -> list[bytes]:
+    """`files` inputs: the queue, and then its entries with a few bytes changed, as in a collected corpus."""
+    chooser = random.Random(0)
+    corpus = chooser.sample(queue, min(len(queue), files))
+    while len(corpus) < files:
+        variant = bytearray(chooser.choice(queue))
+        for _ in range(chooser.randint(1, 4)):
+            variant[chooser.randrange(len(variant))] = chooser.randrange(256)
+        corpus.append(bytes(variant))
+    return corpus
+
+
+def compare_cmin(duel: Duel, corpus: Sequence[bytes]) -> tuple[Result, Result, str]:
+    """Our result, AFL's, and the edges of the corpus and of what each has kept."""
+    with folder_in_memory() as scratch:
+        (scratch / "corpus").mkdir()
+        for index, content in enumerate(corpus):
+            (scratch / "corpus" / f"{index:06}").write_bytes(content)
+        results = []
+        for kept in ("ours", "theirs"):
+            seconds = duel.run("cmin", ["-i", "corpus", "-o", kept], scratch, ours=kept == "ours")
+            results.append(Result(seconds, len(list((scratch / kept).iterdir()))))
+        edges = [duel.edges(folder, scratch) for folder in ("corpus", "ours", "theirs")]
+    return results[0], results[1], ", ".join(map(str, edges))
+
+
+def compare_tmin(duel: Duel, inputs: Sequence[bytes]) -> tuple[Result, Result, str]:
+    """Our sums over `inputs`, AFL's, and the bytes before."""
+    results = []
+    with folder_in_memory() as scratch:
+        for ours in (True, False):
+            seconds, size = 0.0, 0
+            for content in inputs:
+                (scratch / "large").write_bytes(content)
+                seconds += duel.run("tmin", ["-i", "large", "-o", "small"], scratch, ours=ours)
+                size += (scratch / "small").stat().st_size
+                (scratch / "small").unlink()
+            results.append(Result(seconds, size))
+    return results[0], results[1], str(sum(map(len, inputs)))
+
+
+def print_results(title: str, unit: str, extra: str, results: dict[str, tuple[Result, Result, str]]) -> None:
+    """One table, with the median of the ratios."""
+    ratios = {name: theirs.cpu_seconds / ours.cpu_seconds for name, (ours, theirs, _) in results.items()}
+    rows = [
+        [name, *(f"{each.cpu_seconds:.2f}" for each in pair), f"{ratios[name]:.1f}x"]
+        + [str(each.size) for each in pair]
+        + [remark]
+        for name, (ours, theirs, remark) in results.items()
+        for pair in [(ours, theirs)]
+    ]
+    rows.append(["median", "", "", f"{statistics.median(ratios.values()):.1f}x", "", "", ""])
+    header = ["program", "ptfuzz, CPU s", "AFL++, CPU s", "faster", f"ptfuzz, {unit}", f"AFL++, {unit}", extra]
+    print_table(title, header, rows)
+
+
+def run(arguments: Sequence[str]) -> None:
+    """Fuzzes each program for a corpus, then has both sides shrink it and some of its files."""
+    parser = argparse.ArgumentParser(prog="scripts/bench corpus-tools", description=__doc__)
+    add_shared_options(parser, [program.name for program in BENCH_SET], "ptfuzz-bench", with_seeds=False)
+    parser.set_defaults(seconds=10)
+    parser.add_argument("--files", type=positive, default=10_000, help="for cmin (default: %(default)s)")
+    parser.add_argument("--inputs", type=positive, default=5, help="for tmin (default: %(default)s)")
+    options = parser.parse_args(arguments)
+    programs = [program for program in BENCH_SET if program.name in options.programs]
+    install_packages(["afl++", *(program.package for program in programs)])
+    ptfuzz, cmin, tmin = ptfuzz_executable(options), {}, {}
+    for program in programs:
+        track = Track(options.core, options.seconds, options.work / "corpus-tools" / program.name)
+        duel = Duel(track, ptfuzz, program, instrumented(program, options.work))
+        entrant = Entrant("ptfuzz", [str(ptfuzz)], [], duel.untouched())
+        folder = track.campaign(entrant, seeds.write(program.name, options.work)).queue
+        queue = [path.read_bytes() for path in sorted(folder.glob("id:*"))]
+        shutil.rmtree(folder.parent)
+        note(f"{program.name}: cmin and tmin")
+        cmin[program.name] = compare_cmin(duel, pad(queue, options.files))
+        tmin[program.name] = compare_tmin(duel, pad(queue, options.inputs))
+    print_results(f"cmin on {options.files} files", "files", "edges before, and kept by each", cmin)
+    print_results(f"tmin on {options.inputs} inputs, keeping their coverage", "bytes", "bytes before", tmin)
