@@ -21,7 +21,7 @@ BALLAST_MEGABYTES = (0, 64)
 
 def parse_arguments() -> argparse.Namespace:
     """The command line."""
-    epilog = "`scripts/bench search` compares coverage, and has a --help of its own."
+    epilog = "`scripts/bench search` and `scripts/bench corpus-tools` have a --help of their own."
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__, epilog=epilog)
     add_shared_options(parser, [*(program.name for program in BENCH_SET), BALLAST], "ptfuzz-bench")
     add = parser.add_argument
@@ -134,5 +134,7 @@ def main() -> None:
     """Runs the benchmark."""
     if sys.argv[1:2] == ["search"]:
         run_script("bench", lambda: search.run(sys.argv[2:]))
+    elif sys.argv[1:2] == ["corpus-tools"]:
+        run_script("bench", lambda: corpus_tools.run(sys.argv[2:]))
     else:
         run_script("bench", lambda: run(parse_arguments()))

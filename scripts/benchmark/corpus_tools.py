@@ -98,13 +98,10 @@ def compare_tmin(duel: Duel, inputs: Sequence[bytes]) -> tuple[Result, Result, s
 def print_results(title: str, unit: str, extra: str, results: dict[str, tuple[Result, Result, str]]) -> None:
     """One table, with the median of the ratios."""
     ratios = {name: theirs.cpu_seconds / ours.cpu_seconds for name, (ours, theirs, _) in results.items()}
-    rows = [
-        [name, *(f"{each.cpu_seconds:.2f}" for each in pair), f"{ratios[name]:.1f}x"]
-        + [str(each.size) for each in pair]
-        + [remark]
-        for name, (ours, theirs, remark) in results.items()
-        for pair in [(ours, theirs)]
-    ]
+    rows = []
+    for name, (ours, theirs, remark) in results.items():
+        times = [f"{ours.cpu_seconds:.2f}", f"{theirs.cpu_seconds:.2f}", f"{ratios[name]:.1f}x"]
+        rows.append([name, *times, str(ours.size), str(theirs.size), remark])
     rows.append(["median", "", "", f"{statistics.median(ratios.values()):.1f}x", "", "", ""])
     header = ["program", "ptfuzz, CPU s", "AFL++, CPU s", "faster", f"ptfuzz, {unit}", f"AFL++, {unit}", extra]
     print_table(title, header, rows)
