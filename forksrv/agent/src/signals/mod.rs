@@ -98,6 +98,10 @@ impl Signals {
         (1..=LAST_SIGNAL).filter(|&signal| self.action(signal).handler == SIG_IGN).map(bit).sum()
     }
 
+    pub fn has_pending(&self) -> bool {
+        self.pending != 0
+    }
+
     fn action(&self, signal: u32) -> Action {
         self.actions[signal as usize - 1]
     }
@@ -124,6 +128,10 @@ pub struct ThreadSignals {
 impl ThreadSignals {
     pub fn with_mask(mask: u64) -> Self {
         Self { mask, ..Self::default() }
+    }
+
+    pub fn has_pending(&self) -> bool {
+        self.pending != 0
     }
 
     /// Called when a system call returns without running a handler.

@@ -56,6 +56,12 @@ pub struct Wait {
     pub written: u64,
 }
 
+impl Wait {
+    pub fn is_over(&self, now: Duration) -> bool {
+        self.deadline.is_some_and(|deadline| deadline <= now) && !self.is_dormant
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Thread {
     pub id: u32,
@@ -68,6 +74,14 @@ pub struct Thread {
     /// These two are stale while it runs.
     registers: Registers,
     fpu: Fpu,
+}
+
+impl Thread {
+    /// Whether only time, a signal for the process or a wake-up that has not come can end its wait.
+    fn is_asleep(&self, now: Duration) -> bool {
+        let sleeps = |wait: Wait| wait.is_sleep || wait.futex.is_some() && !wait.on_others && !wait.woken;
+        self.call.is_some_and(|wait| sleeps(wait) && !wait.is_over(now)) && !self.signals.has_pending()
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -133,11 +147,19 @@ impl Threads {
         }
     }
 
-    fn switch(&mut self) {
+    /// Passes over the threads that are sure to find themselves stuck at `now`, as most of a pool would.
+    /// `None` passes over none.
+    fn switch(&mut self, now: Option<Duration>) {
         (self.ticks, self.yielded) = (0, false);
-        if !self.is_alone() {
+        let threads = LIVE.get();
+        let is_asleep = |index: usize| now.is_some_and(|now| threads[index].is_asleep(now));
+        let passed =
+            (1..threads.len()).take_while(|step| is_asleep((self.current + step) % threads.len())).count();
+        self.stuck += passed;
+        let next = (self.current + passed + 1) % threads.len();
+        if next != self.current {
             self.save_current();
-            self.load((self.current + 1) % LIVE.get().len());
+            self.load(next);
         }
     }
 
@@ -247,7 +269,7 @@ impl Agent {
             self.process.steady.sleep(TURN);
             self.fire_timers();
         }
-        self.threads.switch();
+        self.threads.switch((!self.process.signals.has_pending()).then(|| self.now()));
     }
 
     /// Takes the turn from a thread that could go on. While there is one, the clock must not jump.

@@ -54,11 +54,7 @@ impl Agent {
         let now = self.now();
         let wait = self.wait();
         wait.deadline = wait.deadline.or(timeout.map(|timeout| now.saturating_add(timeout)));
-        if wait.deadline.is_some_and(|deadline| deadline <= now) && !wait.is_dormant {
-            Ok(0)
-        } else {
-            Err(Stop::Block)
-        }
+        if wait.is_over(now) { Ok(0) } else { Err(Stop::Block) }
     }
 
     /// Whether a call may wait in the kernel, where it holds up all else and the agent cannot see it.
