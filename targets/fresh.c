@@ -152,7 +152,7 @@ static union {
     X(heap_content, *block == 1, ++*block) \
     X(heap_leak, next_block_is_free(), (block = memset(malloc(BLOCK_SIZE), 1, 1))) \
     X(brk_shrunk, current_break() >= program_break && program_break[-1] == 1, sbrk(-PAGE) != (void *)-1) \
-    X(brk_grown, current_break() <= program_break, grow_break()) \
+    X(brk_grown, current_break() <= program_break && !is_writable(program_break + PAGE), grow_break()) \
     X(stack_near, swap_on_stack(48 << 10, 0) != MARK, (swap_on_stack(48 << 10, MARK), true)) \
     X(stack_grown, swap_on_stack(1 << 20, 0) != MARK, (swap_on_stack(1 << 20, MARK), true)) \
     X(mapping_written, *written == 1, ++*written) \

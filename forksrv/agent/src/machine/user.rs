@@ -11,10 +11,16 @@ use ptfuzz_abi::memory::{Fault, Memory};
 use super::kernel::{Argument, Stop, error};
 
 core::arch::global_asm!(
-    ".globl agent_copy, agent_touch, agent_access_failed",
+    ".globl agent_copy, agent_clear, agent_touch, agent_access_failed",
     "agent_copy:",
     "    mov rcx, rdx",
     "    rep movsb",
+    "    mov eax, 1",
+    "    ret",
+    "agent_clear:",
+    "    mov rcx, rsi",
+    "    xor eax, eax",
+    "    rep stosb",
     "    mov eax, 1",
     "    ret",
     "agent_touch:",
@@ -28,6 +34,7 @@ core::arch::global_asm!(
 
 unsafe extern "C" {
     fn agent_copy(to: u64, from: u64, len: usize) -> bool;
+    fn agent_clear(address: u64, len: usize) -> bool;
     fn agent_touch(address: u64) -> bool;
     fn agent_access_failed();
 }
@@ -65,6 +72,12 @@ pub fn zeroed<T: Plain>() -> T {
 pub fn copy(to: u64, from: u64, len: usize) -> Result<(), Fault> {
     // SAFETY: the signal handler turns a fault in here into `false`.
     if unsafe { agent_copy(to, from, len) } { Ok(()) } else { Err(Fault) }
+}
+
+/// Fills with zeroes.
+pub fn clear(address: u64, len: usize) -> Result<(), Fault> {
+    // SAFETY: as in `copy`.
+    if unsafe { agent_clear(address, len) } { Ok(()) } else { Err(Fault) }
 }
 
 pub fn read<T: Plain>(address: u64) -> Result<T, Fault> {

@@ -6,6 +6,7 @@ use linux_raw_sys::general::*;
 use ptfuzz_abi::layout::PAGE;
 use ptfuzz_abi::mailbox::Event;
 
+use super::heap;
 use super::regions::{Backing, map_anonymous};
 use super::tracker::{protect, tracker};
 use crate::calls::Call;
@@ -19,12 +20,13 @@ use crate::{Agent, fuzzer};
 #[derive(Clone, Copy)]
 pub struct Break {
     lowest: u64,
+    at_snapshot: u64,
     current: u64,
 }
 
 impl Break {
     pub fn at(address: u64) -> Self {
-        Self { lowest: address, current: address }
+        Self { lowest: address, at_snapshot: address, current: address }
     }
 }
 
@@ -36,6 +38,7 @@ fn pages(start: u64, len: u64) -> Range<u64> {
 
 /// Gets the snapshot's mappings out of a range that is about to be unmapped or replaced.
 fn vacate(range: Range<u64>) {
+    tracker().before_changing(&range);
     tracker().each_piece(range, |tracker, piece| {
         tracker.park(piece.start..piece.end);
     });
@@ -68,6 +71,7 @@ fn munmap(call: &Call) -> Reply {
 
 pub fn mremap(call: &Call) -> Reply {
     let [from, old_len, new_len, flags, to, _] = call.args;
+    tracker().before_changing(&pages(from, old_len.max(new_len)));
     replace(pages(from, old_len), true);
     if flags as u32 & MREMAP_FIXED != 0 {
         vacate(pages(to, new_len));
@@ -93,18 +97,19 @@ impl Agent {
     pub fn brk(&mut self, call: &Call) -> Reply {
         let (brk, wanted) = (&mut self.process.brk, call.args[0]);
         if self.snapshot.is_none() {
-            return call.forward().inspect(|&current| brk.current = current);
+            return call.forward().inspect(|&current| (brk.current, brk.at_snapshot) = (current, current));
         }
         if (brk.lowest..1 << 47).contains(&wanted) {
-            let [old, new] = [brk.current, wanted].map(|end| end.next_multiple_of(PAGE as u64));
-            if new < old {
+            let [floor, old, new] =
+                [brk.at_snapshot, brk.current, wanted].map(|end| end.next_multiple_of(PAGE as u64));
+            // Pages that are kept would count against a limit.
+            if new == old || self.settings.memory_limit == 0 && tracker().resize_heap(floor, old, new) {
+            } else if new < old {
                 munmap(&Call { number: __NR_munmap, args: [new, old - new, 0, 0, 0, 0] })?;
-            } else if new > old {
-                let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
-                if syscall!(__NR_mmap, old, new - old, PROT_READ | PROT_WRITE, flags, -1, 0).is_err() {
-                    return Ok(brk.current);
-                }
+            } else if heap::map(old..new) {
                 tracker().add(old..new);
+            } else {
+                return Ok(brk.current);
             }
             brk.current = wanted;
         }
@@ -119,6 +124,9 @@ impl Agent {
             let written = flags & MAP_SHARED != 0 && protection & PROT_WRITE != 0;
             let usage = if written { Use::ChangedFd } else { Use::Fd };
             self.pass_only(call, &[Use::Plain, Use::Plain, Use::Plain, Use::Plain, usage])?;
+        }
+        if hint != 0 {
+            tracker().before_changing(&pages(hint & !(PAGE as u64 - 1), len));
         }
         if flags & MAP_FIXED != 0 && flags & MAP_FIXED_NOREPLACE == 0 {
             vacate(pages(hint, len));
@@ -151,6 +159,7 @@ impl Agent {
     pub fn mprotect(&mut self, call: &Call) -> Reply {
         let (range, protection) = (pages(call.args[0], call.args[1]), call.args[2] as u32);
         let usual = protection & !(PROT_READ | PROT_WRITE | PROT_EXEC) == 0;
+        tracker().before_changing(&range);
         let result = call.forward();
         if usual && result.is_ok() {
             tracker().reprotect(range.clone(), protection);

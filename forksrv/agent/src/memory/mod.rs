@@ -1,6 +1,7 @@
 //! Undoing what a run does to the address space, at a cost that follows what it did.
 
 mod calls;
+mod heap;
 mod regions;
 mod tracker;
 

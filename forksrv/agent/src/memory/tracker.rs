@@ -14,6 +14,7 @@ use linux_raw_sys::general::{
 use ptfuzz_abi::buckets::Avx2;
 use ptfuzz_abi::layout::{PAGE, PRISTINE};
 
+use super::heap::KeptHeap;
 use super::regions::{Region, Regions};
 use crate::machine::cpu::restore_page;
 use crate::machine::fixed::Global;
@@ -34,6 +35,7 @@ static TRACKER: Global<Tracker> = Global::new(Tracker {
     regions: Regions::new(),
     active: false,
     avx2: None,
+    heap: KeptHeap::NONE,
     hot: ArrayVec::new_const(),
     free_copies: ArrayVec::new_const(),
     added: ArrayVec::new_const(),
@@ -58,6 +60,7 @@ pub struct Tracker {
     pub regions: Regions,
     active: bool,
     avx2: Option<Avx2>,
+    heap: KeptHeap,
     hot: ArrayVec<Hot, MAX_HOT>,
     free_copies: ArrayVec<u64, MAX_HOT>,
     /// Address ranges in which this run has mapped something.
@@ -91,6 +94,7 @@ impl Tracker {
                 protect(piece.start..piece.end, piece.protection);
             }
         });
+        self.heap.give_up();
         self.active = false;
     }
 
@@ -157,6 +161,25 @@ impl Tracker {
         self.reprotected.iter().any(|(changed, _)| changed.contains(&page))
     }
 
+    /// Tries [`KeptHeap::resize`], and otherwise leaves the heap to the caller.
+    pub fn resize_heap(&mut self, floor: u64, old: u64, new: u64) -> bool {
+        let is_done = self.active && self.heap.resize(floor, old, new);
+        if !is_done {
+            self.before_changing(&(0..u64::MAX));
+        }
+        is_done
+    }
+
+    /// Called before the target maps, unmaps or protects `range`, which must then be as it believes.
+    pub fn before_changing(&mut self, range: &Range<u64>) {
+        if self.heap.overlaps(range)
+            && let lent = self.heap.give_up()
+            && !lent.is_empty()
+        {
+            self.add(lent);
+        }
+    }
+
     /// Notes a new mapping.
     pub fn add(&mut self, range: Range<u64>) {
         if !self.active {
@@ -210,7 +233,7 @@ impl Tracker {
     }
 
     pub fn restore(&mut self) -> bool {
-        let mut complete = true;
+        let mut complete = self.heap.restore();
         for range in self.added.drain(..) {
             complete &= syscall!(__NR_munmap, range.start, range.end - range.start).is_ok();
         }
