@@ -4,16 +4,20 @@ use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
-const SOURCE: &str = "src/observer.bpf.c";
-
 fn main() {
-    println!("cargo::rerun-if-changed={SOURCE}");
+    println!("cargo::rerun-if-changed=src");
     println!("cargo::rerun-if-env-changed=CLANG");
+    compile("observer");
+    compile("idleness");
+}
+
+fn compile(name: &str) {
+    let source = format!("src/{name}.bpf.c");
     let clang = env::var_os("CLANG").unwrap_or_else(|| "clang".into());
-    let object = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join("observer.o");
+    let object = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join(format!("{name}.o"));
     // -g gives the type information with which the loader finds the fields of the running kernel.
     let flags = ["-target", "bpfel", "-mcpu=v3", "-O2", "-g", "-fdebug-compilation-dir=.", "-Wall", "-c"];
-    let failure = match Command::new(&clang).args(flags).args([SOURCE, "-o"]).arg(object).status() {
+    let failure = match Command::new(&clang).args(flags).args([&source, "-o"]).arg(object).status() {
         Ok(status) if status.success() => return,
         Ok(status) => status.to_string(),
         Err(error) => error.to_string(),

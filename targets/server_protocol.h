@@ -2,7 +2,7 @@
  *
  *   peer           "peer ADDRESS PORT"           bulk   a megabyte of dots
  *   quit           "bye", and the connection is closed
- *   spin           none, ever
+ *   spin           none, ever                    doze   "ok N", after a short sleep
  *   HI, ID, GO     "ok N", but in this order on one connection the third faults
  *   anything else  "ok N"
  *
@@ -26,6 +26,7 @@ enum served { CLOSED, ANSWERED, DRAINED };
 
 static int log_fd = -1;
 static _Atomic int requests;
+static int *volatile nowhere;
 
 static void reply(struct client *client, const char *bytes, size_t length) {
     if (client->datagrams) {
@@ -66,7 +67,7 @@ OPAQUE static void advance(struct client *client, const volatile char *message) 
     else if (client->stage == 1 && message[0] == 'I' && message[1] == 'D')
         client->stage = 2;
     else if (client->stage == 2 && message[0] == 'G' && message[1] == 'O')
-        *(volatile int *)8 = 1;
+        *nowhere = 1;
 }
 
 /* Reads one message and answers it. */
@@ -95,6 +96,8 @@ static enum served serve_message(struct client *client) {
     if (!memcmp(message, "spin", 4))
         for (;;)
             __asm__ volatile("");
+    if (!memcmp(message, "doze", 4))
+        usleep(2000);
     if (!memcmp(message, "bulk", 4) && !client->datagrams) {
         memset(message, '.', sizeof message);
         for (int part = 0; part < 256; part++)

@@ -1,9 +1,10 @@
-//! Watches process trees from inside the kernel: their forks, execs, faults and exits.
+//! Watches process trees from inside the kernel: their forks, execs, faults and exits, and when they are idle.
 //!
 //! Nothing is pinned, so the kernel unloads the observer when its process ends, however that happens.
 //! No hook is on the path of system calls. See `docs/observer.md`.
 
 mod event;
+mod idleness;
 mod unavailable;
 
 use std::ops::Range;
@@ -18,6 +19,7 @@ use aya::{Btf, Ebpf, EbpfLoader};
 use memmap2::{MmapOptions, MmapRaw};
 
 pub use self::event::{Event, Kind};
+pub use self::idleness::Idleness;
 pub use self::unavailable::Unavailable;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/observer.o"));
@@ -27,6 +29,16 @@ const FAULT_HOOK: &str = "signal_deliver";
 /// Whether the observer can run here. It really loads it, and unloads it again.
 pub fn probe() -> Result<(), Unavailable> {
     Observer::load(&Faults::default()).map(drop)
+}
+
+/// Each program, with the name of its tracepoint.
+fn hooks(ebpf: &mut Ebpf) -> impl Iterator<Item = (&str, &mut BtfTracePoint)> {
+    ebpf.programs_mut().map(|(name, program)| (name, program.try_into().expect("all are of this type")))
+}
+
+fn load_hooks(ebpf: &mut Ebpf) -> Result<(), Unavailable> {
+    let kernel_types = Btf::from_sys_fs().map_err(Unavailable::from_error)?;
+    hooks(ebpf).try_for_each(|(name, hook)| hook.load(name, &kernel_types)).map_err(Unavailable::from_error)
 }
 
 /// Which deliveries of a signal are reported.
@@ -63,14 +75,9 @@ impl Observer {
             .load(OBJECT)
             .map_err(Unavailable::from_error)?;
 
-        let kernel_types = Btf::from_sys_fs().map_err(Unavailable::from_error)?;
-        // Each program has the name of its tracepoint.
-        for (name, program) in ebpf.programs_mut() {
-            let program: &mut BtfTracePoint = program.try_into().map_err(Unavailable::from_error)?;
-            program.load(name, &kernel_types).map_err(Unavailable::from_error)?;
-            if name != FAULT_HOOK {
-                program.attach().map_err(Unavailable::from_error)?;
-            }
+        load_hooks(&mut ebpf)?;
+        for (_, hook) in hooks(&mut ebpf).filter(|(name, _)| *name != FAULT_HOOK) {
+            hook.attach().map_err(Unavailable::from_error)?;
         }
 
         let maps = ["trees", "events", "dropped"].map(|name| ebpf.take_map(name));

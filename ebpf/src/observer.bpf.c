@@ -1,10 +1,6 @@
-/* The kernel side of the observer. It needs no headers: the loader finds each field below by name. */
+/* The kernel side of the observer. It needs no kernel headers: the loader finds each field below by name. */
 
-typedef unsigned int u32;
-typedef unsigned long long u64;
-
-#define SEC(name) __attribute__((section(name), used))
-#define INLINE static inline __attribute__((always_inline))
+#include "kernel.h"
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct ns_common { u32 inum; };
@@ -30,17 +26,10 @@ struct siginfo { int signal, error, code; u64 address; };
 struct registers { u64 words[21]; };
 
 static long (*const probe_read_kernel)(void *to, u32 len, const void *from) = (void *)113;
-static void *(*const map_lookup_elem)(void *map, const void *key) = (void *)1;
-static void *(*const ringbuf_reserve)(void *ring, u64 len, u64 flags) = (void *)131;
-static void (*const ringbuf_submit)(void *record, u64 flags) = (void *)132;
-static void *(*const task_storage_get)(void *map, struct task_struct *, void *initial, u64 flags) = (void *)156;
 static struct task_struct *(*const get_current_task_btf)(void) = (void *)158;
 static void *(*const task_pt_regs)(struct task_struct *) = (void *)175;
 
-enum { MAP_ARRAY = 2, MAP_RINGBUF = 27, MAP_TASK_STORAGE = 29 };
-enum { NO_PREALLOC = 1, MMAPABLE = 1 << 10, STORAGE_CREATE = 1, NO_WAKEUP = 1 };
 enum { MAX_PID_NAMESPACE_DEPTH = 32 };
-#define NUMBER(name, value) int (*name)[value]
 
 /* The tree that a thread belongs to. The kernel frees an entry with its thread, so ids can be reused. */
 struct {
@@ -155,6 +144,3 @@ SEC("tp_btf/signal_deliver") int signal_deliver(u64 *args) {
         report(get_current_task_btf(), FAULT, signal, handler != 0, info.code > 0 ? info.address : 0);
     return 0;
 }
-
-/* The kernel lets only programs with a GPL-compatible licence read its structures. */
-char terms[] SEC("license") = "Dual MIT/GPL";

@@ -59,6 +59,8 @@ pub enum Error {
          or leave -f out if it reads stdin{stderr}"
     )]
     InputPathNotOpened { path: String, ending: String, input: String, stderr: String },
+    #[error("{path} {ending} without opening {listen}; {}{}", advice_on(sockets), titled(output))]
+    NotListening { path: String, ending: String, listen: Listen, sockets: Vec<Listen>, output: String },
     #[error(
         "{path} lacks a library; install it, or name its folder with --env LD_LIBRARY_PATH=FOLDER{stderr}"
     )]
@@ -100,6 +102,19 @@ pub enum Error {
     NoPt(#[from] Unavailable),
     #[error(transparent)]
     Capture(#[from] CaptureError),
+}
+
+fn advice_on(sockets: &[Listen]) -> String {
+    if sockets.is_empty() {
+        return "check its arguments and configuration, or pass --activation if it is handed its socket"
+            .into();
+    }
+    let names: Vec<_> = sockets.iter().map(Listen::to_string).collect();
+    format!("give --listen a socket that it has opened: {}", names.join(", "))
+}
+
+fn titled(output: &str) -> String {
+    if output.is_empty() { String::new() } else { format!("\nits last output:\n{output}") }
 }
 
 impl Error {

@@ -69,7 +69,7 @@ impl LiveRunner {
     pub fn start(config: &Config) -> Result<Self> {
         Ok(Self {
             executor: Executor::start(config)?,
-            native: Native::new(&config.target)?,
+            native: Native::new(&config.target)?.without_observer(config.no_observer),
             ends_natively: config.exit_at.is_none(),
             epoch: Instant::now(),
             colliding: None,

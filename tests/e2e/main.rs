@@ -20,6 +20,7 @@ mod edges;
 mod endings;
 mod freshness;
 mod helpers;
+mod native_daemons;
 mod observer;
 mod ordinary_user;
 mod places;

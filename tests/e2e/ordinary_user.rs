@@ -8,12 +8,13 @@ use crate::support::sample::succeed;
 use crate::support::{OTHER_HOME, in_checkout, ptfuzz_path, skip};
 
 const NOBODY: u32 = 65534;
-const REPEATED: [&str; 13] = [
+const REPEATED: &[&str] = &[
     "awkward::",
     "bad_input::",
     "crash_reports::",
     "crashes::",
     "endings::",
+    "native_daemons::",
     "observer::",
     "runtimes::",
     "sandbox::",

@@ -1,8 +1,10 @@
 //! Runs the untouched binary in a new process, to confirm what the fuzzing loop found.
 
+mod daemon;
 mod fault;
 mod output;
 mod place;
+mod real_wait;
 mod stack;
 mod tracer;
 
@@ -14,16 +16,18 @@ use std::{io, panic, thread};
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
+use self::daemon::{Conversation, Observers, Talk};
 use self::output::Capture;
 pub use self::place::FaultPlace;
 use self::tracer::Ending;
 use crate::sandbox::KillSwitch;
-use crate::{Error, Launch, Outcome, Sandbox, Target};
+use crate::{Error, Instance, Launch, Outcome, Sandbox, Target};
 
 /// Runs a target with no agent and no translation, each time in a new instance of the sandbox.
 #[derive(Clone, Debug)]
 pub struct Native {
     sandbox: Sandbox,
+    observers: Observers,
 }
 
 /// What one native run did.
@@ -35,6 +39,8 @@ pub struct NativeRun {
     pub stdout: Vec<u8>,
     /// Its last 64 MiB.
     pub stderr: Vec<u8>,
+    /// The first 64 MiB that a daemon has sent to its client.
+    pub replies: Vec<u8>,
     /// For a crash, where in the program it happened, if that can be told.
     pub fault: Option<FaultPlace>,
 }
@@ -59,7 +65,7 @@ pub struct Confirmation {
 
 impl From<Sandbox> for Native {
     fn from(sandbox: Sandbox) -> Self {
-        Self { sandbox }
+        Self { sandbox, observers: Observers::default() }
     }
 }
 
@@ -69,30 +75,40 @@ impl Native {
         Sandbox::new(target).map(Self::from)
     }
 
+    /// With `declined`, a daemon's idleness is told from `/proc` alone even where eBPF is permitted.
+    pub fn without_observer(mut self, declined: bool) -> Self {
+        self.observers.declined = declined;
+        self
+    }
+
     /// Runs `input` until every process has ended, one has crashed, or `limit` has passed.
     ///
     /// With `steady`, addresses, clocks and random bytes are the campaign's, and sleeps take no time.
+    ///
+    /// A daemon gets `input` as a conversation, which ends the run as `Exited(0)`. Its sleeps are always real,
+    /// and `limit` counts from when it is ready.
     pub fn run(&self, input: &[u8], limit: Duration, steady: bool) -> Result<NativeRun, Error> {
         let (capture, writers) = Capture::new().map_err(Error::setup("create a pipe"))?;
         let (started, on_start) = mpsc::channel();
         thread::scope(|scope| {
             // On a thread of its own, the tracer can wait for any tracee and never get the caller's.
             let tracer = thread::Builder::new()
-                .spawn_scoped(scope, move || self.trace(input, steady, writers, started))
+                .spawn_scoped(scope, move || self.trace(input, limit, steady, writers, started))
                 .map_err(Error::setup("start a thread"))?;
             let switch = on_start.recv().ok();
-            let deadline = Instant::now().checked_add(limit);
+            let deadline = Instant::now().checked_add(limit).filter(|_| self.sandbox.listen().is_none());
             let output = capture.collect(deadline, || switch.iter().for_each(KillSwitch::pull));
-            let ending = tracer.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?;
+            let (ending, talk) = tracer.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?;
             let output = output.map_err(Error::setup("read the target's output"))?;
-            let outcome = match ending.outcome {
-                Outcome::Killed(libc::SIGKILL) if output.timed_out => Outcome::TimedOut,
-                outcome => outcome,
+            let (outcome, replies) = match (ending.outcome, talk.zip(self.sandbox.listen())) {
+                (traced, Some((talk, listen))) => talk.conclude(traced, &self.sandbox, listen, &output)?,
+                (Outcome::Killed(libc::SIGKILL), _) if output.timed_out => (Outcome::TimedOut, Vec::new()),
+                (outcome, _) => (outcome, Vec::new()),
             };
             // A stripped runtime's own frames are hard to tell from the program's, but it knows the line.
             let panic = matches!(outcome, Outcome::Crashed(0)).then(|| FaultPlace::of_panic(&output.stderr));
             let fault = panic.flatten().or(ending.fault);
-            Ok(NativeRun { outcome, stdout: output.stdout, stderr: output.stderr, fault })
+            Ok(NativeRun { outcome, stdout: output.stdout, stderr: output.stderr, replies, fault })
         })
     }
 
@@ -115,13 +131,14 @@ impl Native {
     fn trace(
         &self,
         input: &[u8],
+        limit: Duration,
         steady: bool,
         writers: [io::PipeWriter; 2],
         started: Sender<KillSwitch>,
-    ) -> Result<Ending, Error> {
+    ) -> Result<(Ending, Option<Talk>), Error> {
         let [stdout, stderr] = writers.each_ref().map(|writer| Some(writer.as_fd()));
         let launch = Launch { stdout, stderr, steady, ..Launch::default() };
-        let instance = self.sandbox.spawn_filtered(&launch, Some(tracer::filter(steady)))?;
+        let mut instance = self.sandbox.spawn_filtered(&launch, Some(tracer::filter(steady)))?;
         instance.input_file().write_all_at(input, 0).map_err(Error::setup("write the input file"))?;
         if let limit @ Some(_) = self.sandbox.memory_limit() {
             prlimit(
@@ -133,6 +150,10 @@ impl Native {
         }
         // The receiver outlives this thread.
         let _ = started.send(instance.kill_switch());
-        tracer::follow(&instance, &self.sandbox, steady).map_err(Error::Ptrace)
+        let follow =
+            |instance: &Instance| tracer::follow(instance, &self.sandbox, steady).map_err(Error::Ptrace);
+        let Some(listen) = self.sandbox.listen() else { return Ok((follow(&instance)?, None)) };
+        let conversation = Conversation { listen, input, limit, observers: &self.observers };
+        conversation.hold(&mut instance, follow).map(|(ending, talk)| (ending, Some(talk)))
     }
 }

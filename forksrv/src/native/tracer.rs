@@ -8,7 +8,7 @@ use std::time::Duration;
 use hashbrown::{HashMap, HashSet};
 use linux_raw_sys::general::{
     __NR_clock_nanosleep, __NR_futex, __NR_getrandom, __NR_nanosleep, __NR_read, __NR_rt_sigreturn,
-    __NR_write, FUTEX_CLOCK_REALTIME, FUTEX_PRIVATE_FLAG, FUTEX_WAIT_BITSET,
+    __NR_timerfd_settime, __NR_write, FUTEX_CLOCK_REALTIME, FUTEX_PRIVATE_FLAG, FUTEX_WAIT_BITSET,
 };
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
@@ -19,6 +19,7 @@ use ptfuzz_abi::steady::{RANDOM_DEVICES, Steady};
 
 use super::fault::{Fault, Handler, is_caught};
 use super::place::FaultPlace;
+use super::real_wait::{RealWait, futex_clock};
 use super::stack::AddressSpace;
 use crate::sandbox::seccomp::{Action, Filter};
 use crate::sandbox::tracee::{CODE_SEGMENT_64, end_if_32_bit, steady_auxiliary_vector, wait_for};
@@ -37,7 +38,7 @@ pub(super) fn filter(steady: bool) -> Filter {
     filter.when(__NR_write, 0, STDERR, Action::Trace);
     if steady {
         filter.always(&Steady::CALLS, Action::Trace);
-        filter.always(&[__NR_nanosleep, __NR_clock_nanosleep], Action::Trace);
+        filter.always(&[__NR_nanosleep, __NR_clock_nanosleep, __NR_timerfd_settime], Action::Trace);
         filter.when_masked(
             __NR_futex,
             1,
@@ -73,10 +74,12 @@ struct Thread {
     entering_handler: bool,
     /// Outermost first.
     handlers: Vec<Handler>,
+    real_wait: Option<RealWait>,
 }
 
 struct Tracer {
     sandbox_kind: SandboxKind,
+    is_daemon: bool,
     threads: HashMap<Pid, Thread>,
     /// New threads that stopped before their parent announced them.
     unannounced: HashSet<Pid>,
@@ -90,6 +93,7 @@ pub(super) fn follow(instance: &Instance, sandbox: &Sandbox, steady: bool) -> io
     let first = instance.pid();
     let options = Options::PTRACE_O_EXITKILL
         | Options::PTRACE_O_TRACESECCOMP
+        | Options::PTRACE_O_TRACESYSGOOD
         | Options::PTRACE_O_TRACECLONE
         | Options::PTRACE_O_TRACEFORK
         | Options::PTRACE_O_TRACEVFORK
@@ -107,6 +111,7 @@ pub(super) fn follow(instance: &Instance, sandbox: &Sandbox, steady: bool) -> io
         crash: None,
         crash_exit,
         sandbox_kind: sandbox.kind(),
+        is_daemon: sandbox.listen().is_some(),
     };
     let mut first_outcome = None;
     loop {
@@ -157,10 +162,16 @@ impl Tracer {
             return Ok(((!is_new).then_some(libc::PTRACE_CONT), 0));
         };
         match event {
+            0 if signal == libc::SIGTRAP | 0x80 => thread.on_return(pid)?,
             0 => return thread.on_signal(pid, signal).map(|(request, signal)| (Some(request), signal)),
             // A stop signal holds the thread until SIGCONT, as it would untraced.
             libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => return Ok((Some(libc::PTRACE_LISTEN), 0)),
-            libc::PTRACE_EVENT_SECCOMP => thread.on_call(pid)?,
+            libc::PTRACE_EVENT_SECCOMP => {
+                thread.on_call(pid, self.is_daemon)?;
+                if thread.real_wait.is_some() {
+                    return Ok((Some(libc::PTRACE_SYSCALL), 0));
+                }
+            }
             libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK => {
                 let child = Pid::from_raw(ptrace::getevent(pid)? as i32);
                 let process = match event {
@@ -203,7 +214,14 @@ impl Tracer {
 
 impl Thread {
     fn new(identity: Identity, process: Rc<RefCell<Process>>) -> Self {
-        Self { identity, process, delivering: None, entering_handler: false, handlers: Vec::new() }
+        Self {
+            identity,
+            process,
+            delivering: None,
+            entering_handler: false,
+            handlers: Vec::new(),
+            real_wait: None,
+        }
     }
 
     fn on_signal(&mut self, pid: Pid, signal: i32) -> nix::Result<(u32, i32)> {
@@ -222,7 +240,15 @@ impl Thread {
         Ok((if self.entering_handler { libc::PTRACE_SINGLESTEP } else { libc::PTRACE_CONT }, signal))
     }
 
-    fn on_call(&mut self, pid: Pid) -> nix::Result<()> {
+    fn on_return(&mut self, pid: Pid) -> nix::Result<()> {
+        let mut registers = ptrace::getregs(pid)?;
+        if let Some((wait, steady)) = self.real_wait.take().zip(self.process.borrow_mut().steady.as_mut()) {
+            wait.end(&mut registers, steady);
+        }
+        ptrace::setregs(pid, registers)
+    }
+
+    fn on_call(&mut self, pid: Pid, is_daemon: bool) -> nix::Result<()> {
         let mut registers = ptrace::getregs(pid)?;
         let number = registers.orig_rax as u32;
         if number == __NR_rt_sigreturn {
@@ -236,6 +262,12 @@ impl Thread {
         if number == __NR_write {
             process.last_words.note_write(memory, args[1], args[2]);
             return Ok(());
+        }
+        if let Some(steady) = process.steady.as_ref().filter(|_| is_daemon) {
+            self.real_wait = RealWait::begin(&mut registers, steady, memory);
+            if self.real_wait.is_some() {
+                return ptrace::setregs(pid, registers);
+            }
         }
         let answer = self.identity.answer(number, &args, memory).or_else(|| {
             let steady = process.steady.as_mut()?;
@@ -283,14 +315,12 @@ fn wait_for_deadline(steady: &mut Steady, args: &[u64; 6], memory: &mut ProcessM
     /// About what a round through the tracer takes.
     const ROUND: Duration = Duration::from_micros(50);
     let deadline = read_time(memory, args[3])?;
-    let clock =
-        if args[1] as u32 & FUTEX_CLOCK_REALTIME != 0 { libc::CLOCK_REALTIME } else { libc::CLOCK_MONOTONIC };
     steady.sleep(ROUND);
-    Some(if steady.peek(clock) < deadline { 0 } else { -i64::from(libc::ETIMEDOUT) })
+    Some(if steady.peek(futex_clock(args[1])) < deadline { 0 } else { -i64::from(libc::ETIMEDOUT) })
 }
 
 /// A valid `timespec`.
-fn read_time(memory: &mut ProcessMemory, address: u64) -> Option<Duration> {
+pub(super) fn read_time(memory: &mut ProcessMemory, address: u64) -> Option<Duration> {
     let seconds = memory.word(address).ok().filter(|&seconds| seconds as i64 >= 0)?;
     let nanos = memory.word(address + 8).ok().filter(|&nanos| nanos < 1_000_000_000)?;
     Some(Duration::new(seconds, nanos as u32))

@@ -102,7 +102,13 @@ impl Runner for Fake {
         self.clock += NATIVE_START;
         self.native_time += self.clock - started;
         let fault = Some(FaultPlace(format!("fake+{:#x}", world.fault_offset)));
-        Ok(NativeRun { outcome, stdout: Vec::new(), stderr: b"last words\x1b[2J\n".to_vec(), fault })
+        Ok(NativeRun {
+            outcome,
+            stdout: Vec::new(),
+            stderr: b"last words\x1b[2J\n".to_vec(),
+            replies: Vec::new(),
+            fault,
+        })
     }
 
     fn confirm(&mut self, input: &[u8], limit: Duration) -> Result<NativeRun> {

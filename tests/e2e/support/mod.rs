@@ -5,6 +5,7 @@ pub mod mode;
 
 pub mod command;
 pub mod coverage;
+pub mod daemons;
 pub mod kinds;
 pub mod processes;
 pub mod reference;

@@ -1,0 +1,50 @@
+//! Finds out from `/proc` whether all of a daemon's threads wait, and in what way.
+
+use std::fs;
+use std::path::PathBuf;
+
+use crate::sandbox::Census;
+
+/// A thread that waits.
+#[derive(PartialEq, Eq)]
+pub(super) struct Waiter {
+    pub thread: PathBuf,
+    /// Whether it waits for nothing but time to pass.
+    pub sleeps: bool,
+    /// Its context switches, which differ if it has run in between.
+    switches: u64,
+}
+
+/// Every thread, if there was a moment when all of them waited.
+pub(super) fn all_waiting(census: &Census) -> Option<Vec<Waiter>> {
+    // One pass is not enough: a thread that it reaches late may wake one that it has passed.
+    let pass = || census.threads().into_iter().map(Waiter::look_at).collect::<Option<Vec<_>>>();
+    pass().filter(|first| !first.is_empty() && pass().as_ref() == Some(first))
+}
+
+impl Waiter {
+    fn look_at(thread: PathBuf) -> Option<Self> {
+        // A thread that is preempted on its way to sleep has the state S too, but here it shows as running.
+        // A process that is not dumpable has closed this file.
+        let call = fs::read_to_string(thread.join("syscall")).unwrap_or_default();
+        if call.starts_with("running") {
+            return None;
+        }
+        let status = fs::read(thread.join("status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        let number = |name: &str| field(name)?.parse::<u64>().ok();
+        let waits = match field("State:")?.chars().next()? {
+            'S' => true,
+            // A process that has ended wakes its parent only once the tracer has let go of it.
+            'Z' => number("TracerPid:")? == 0 || number("Threads:")? > 1,
+            _ => false,
+        };
+        let call = call.split(' ').next().and_then(|number| number.parse().ok());
+        waits.then_some(Self {
+            sleeps: matches!(call, Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep)),
+            switches: number("voluntary_ctxt_switches:")? + number("nonvoluntary_ctxt_switches:")?,
+            thread,
+        })
+    }
+}
