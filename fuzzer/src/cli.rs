@@ -40,6 +40,8 @@ enum Tool {
     Cmin(commands::cmin::Args),
     /// Shrink an input while it keeps its bug, its hang or its coverage
     Tmin(commands::tmin::Args),
+    /// Make seeds for a daemon from what its clients sent in a packet capture
+    Import(commands::import::Args),
     /// Print the blocks, edges and bitmap slots of a program and its libraries
     Tables(commands::tables::Args),
     /// Print the edges of a recorded Intel PT trace
@@ -83,6 +85,7 @@ impl Cli {
             Some(Tool::Showmap(args)) => commands::showmap::run(args),
             Some(Tool::Cmin(args)) => commands::cmin::run(args),
             Some(Tool::Tmin(args)) => commands::tmin::run(args),
+            Some(Tool::Import(args)) => commands::import::run(args),
             Some(Tool::Tables(args)) => commands::tables::run(args),
             Some(Tool::Doctor(args)) => commands::doctor::run(args),
             Some(Tool::Decode(args)) => commands::decode::run(args),

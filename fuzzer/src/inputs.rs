@@ -1,15 +1,52 @@
-//! Finds and reads the input files that the user names.
+//! Finds and reads input files, and knows the form that an input has in one.
 
+use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use forksrv::{MAX_INPUT_LEN, Target};
 use tracing::warn;
 use walkdir::{DirEntry, WalkDir};
 
-use crate::text;
+use crate::{text, transcript};
+
+/// A byte takes up to four characters, and there may be comments.
+const MAX_TRANSCRIPT_LEN: usize = 5 * MAX_INPUT_LEN;
+
+/// What a target's inputs are, which decides how files hold them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Form {
+    /// Bytes, kept as they are.
+    #[default]
+    Plain,
+    /// A daemon's messages. In memory they are joined by separators; on disk several are a transcript.
+    Conversation,
+}
+
+impl Form {
+    pub fn of(target: &Target) -> Self {
+        if target.listen.is_some() { Self::Conversation } else { Self::Plain }
+    }
+
+    /// The input that a file with this content holds. `name` is for the error.
+    pub fn in_memory(self, content: Vec<u8>, name: &str) -> Result<Vec<u8>> {
+        if self == Self::Plain || !transcript::is_transcript(&content) {
+            return Ok(content);
+        }
+        transcript::parse(&content).map_err(|(line, fault)| anyhow!("{name}:{line}: {fault}"))
+    }
+
+    /// The content of a file that holds `input`.
+    pub fn on_disk(self, input: &[u8]) -> Cow<'_, [u8]> {
+        match self {
+            Self::Plain => input.into(),
+            Self::Conversation => transcript::render(input),
+        }
+    }
+}
 
 /// The regular files at or below `root`, by name. Hidden folders and the folder `except` are left out.
 pub fn list(root: &Path, except: &Path) -> Result<Vec<PathBuf>> {
@@ -40,22 +77,31 @@ pub fn list(root: &Path, except: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// The first `max_len` bytes of a file, with a warning if there are more.
-pub fn read(path: &Path, max_len: usize) -> Result<Vec<u8>> {
+/// The first `max_len` bytes of the input in a file, with a warning if there are more.
+pub fn read(path: &Path, max_len: usize, form: Form) -> Result<Vec<u8>> {
     let name = text::path(path);
     let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
-    read_from(file, &name, max_len)
+    read_from(file, &name, max_len, form)
 }
 
-/// The first `max_len` bytes of a stream, with a warning if there are more.
-pub fn read_from(stream: impl Read, name: &str, max_len: usize) -> Result<Vec<u8>> {
+/// The first `max_len` bytes of the input in a stream, with a warning if there are more.
+pub fn read_from(mut stream: impl Read, name: &str, max_len: usize, form: Form) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    stream.take(max_len as u64 + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
-    if bytes.len() > max_len {
-        warn!("using only the first {max_len} bytes of {name}");
-        bytes.truncate(max_len);
+    let mut read_up_to = |len: usize, bytes: &mut Vec<u8>| {
+        let more = (len + 1).saturating_sub(bytes.len()) as u64;
+        stream.by_ref().take(more).read_to_end(bytes).with_context(|| format!("cannot read {name}"))
+    };
+    read_up_to(max_len.max(transcript::HEADER_REACH), &mut bytes)?;
+    if form == Form::Conversation && transcript::is_transcript(&bytes) {
+        read_up_to(MAX_TRANSCRIPT_LEN, &mut bytes)?;
+        ensure!(bytes.len() <= MAX_TRANSCRIPT_LEN, "{name} is longer than any conversation can be; split it");
     }
-    Ok(bytes)
+    let mut input = form.in_memory(bytes, name)?;
+    if input.len() > max_len {
+        warn!("using only the first {max_len} bytes of {name}");
+        input.truncate(max_len);
+    }
+    Ok(input)
 }
 
 /// Whether `extension` is short and harmless in a file name.
@@ -88,6 +134,15 @@ mod tests {
         assert_eq!(list(root, &root.join("out")).unwrap(), [root.join("a/deep/c"), root.join("b")]);
         assert_eq!(list(&root.join("b"), &root.join("out")).unwrap(), [root.join("b")]);
         assert!(list(&root.join("missing"), root).is_err());
+    }
+
+    #[test]
+    fn a_transcript_is_decoded_for_a_daemon_alone_and_cut_only_after_that() {
+        let file = format!("ptfuzz conversation\n\"{}\"\n", r"\x41".repeat(2000));
+        let read = |max_len, form| read_from(file.as_bytes(), "file", max_len, form).unwrap();
+        assert_eq!(read(3, Form::Conversation), b"AAA");
+        assert_eq!(read(MAX_INPUT_LEN, Form::Plain), file.as_bytes());
+        assert_eq!(*Form::Plain.on_disk(&forksrv::conversation::SEPARATOR), forksrv::conversation::SEPARATOR);
     }
 
     #[test]

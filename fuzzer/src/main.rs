@@ -17,6 +17,7 @@ mod mutate;
 mod options;
 mod output;
 mod progress;
+mod quoted;
 mod runner;
 mod screen;
 mod search;
@@ -26,6 +27,7 @@ mod stage;
 mod symbols;
 mod sync;
 mod text;
+mod transcript;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -18,6 +18,8 @@ pub enum Stage {
     Custom,
     Havoc,
     Splice,
+    /// Inserts, drops and moves the messages of a conversation.
+    Messages,
 }
 
 impl Stage {
@@ -33,6 +35,7 @@ impl Stage {
         Self::Custom,
         Self::Havoc,
         Self::Splice,
+        Self::Messages,
     ];
 
     /// As in file names and `fuzzer_stats`.
@@ -48,6 +51,7 @@ impl Stage {
             Self::Custom => "custom",
             Self::Havoc => "havoc",
             Self::Splice => "splice",
+            Self::Messages => "messages",
         }
     }
 }

@@ -12,6 +12,7 @@ mod bad_input;
 mod batches;
 mod bench_set;
 mod campaign;
+mod conversations;
 mod corpus_tools;
 mod crash_reports;
 mod crashes;

@@ -156,9 +156,7 @@ fn packaged_daemons_answer() {
         let Some(target) = daemon.target() else { continue };
         let native = Native::new(&target).unwrap();
         for steady in [true, false] {
-            let t = std::time::Instant::now();
             let run = native.run(&conversation(daemon.messages), AMPLE_TIME, steady);
-            eprintln!("TIME {} {:?}", daemon.command, t.elapsed());
             let run = run.unwrap_or_else(|error| panic!("{error}"));
             let answers = run.replies.windows(daemon.reply.len()).any(|part| part == daemon.reply);
             let (command, replies) = (daemon.command, run.replies.escape_ascii());

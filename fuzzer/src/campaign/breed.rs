@@ -3,13 +3,14 @@
 use super::Campaign;
 use super::stages::Candidates;
 use crate::corpus::Turn;
+use crate::inputs::Form;
 use crate::mutate::{Havoc, Recipe, splice};
 use crate::output::Origin;
 use crate::runner::Runner;
 use crate::stage::Stage;
 
 /// Mutants with one partner.
-const LITTER: usize = 32;
+pub(super) const LITTER: usize = 32;
 
 /// The inputs that mutants are made from.
 #[derive(Default)]
@@ -17,15 +18,17 @@ pub(super) struct Stock {
     pub parent: Vec<u8>,
     /// Another entry's input, drawn afresh for each litter.
     pub partner: Vec<u8>,
-    joined: Vec<u8>,
+    pub joined: Vec<u8>,
     /// For a batch that havoc has made, how it made each mutant.
-    recipes: Vec<Recipe>,
+    pub recipes: Vec<Option<Recipe>>,
 }
 
 impl<R: Runner> Campaign<'_, R> {
     /// The stage that makes the next batch. Havoc takes the time that the others have not earned.
     pub(super) fn choose_breeder(&mut self, turn: &Turn) -> Stage {
-        if !turn.is_first && self.dice.one_in(2) && self.pays(Stage::Splice) {
+        if self.settings.form == Form::Conversation && self.dice.one_in(2) && self.pays(Stage::Messages) {
+            Stage::Messages
+        } else if !turn.is_first && self.dice.one_in(2) && self.pays(Stage::Splice) {
             Stage::Splice
         } else {
             Stage::Havoc
@@ -39,6 +42,10 @@ impl<R: Runner> Campaign<'_, R> {
         let has_room = |mutants: &Candidates| mutants.len() < wanted && !mutants.is_full();
         stock.recipes.clear();
         while has_room(mutants) {
+            if self.settings.form == Form::Conversation {
+                self.breed_conversations(index, wanted - mutants.len(), stock, mutants);
+                continue;
+            }
             let partner_id = self.draw_partner(index, stock);
             let Stock { parent, partner, joined, recipes } = stock;
             let is_splice = self.stage == Stage::Splice && splice(&mut self.dice, parent, partner, joined);
@@ -51,7 +58,7 @@ impl<R: Runner> Campaign<'_, R> {
                         Havoc::new(&mut self.dice, tactics, &self.search.tokens, partner, lengths);
                     let recipe = havoc.mutate(base, changed, mutant);
                     let edits = recipe.edits();
-                    recipes.push(recipe);
+                    recipes.push(Some(recipe));
                     self.search.mutators.join_havoc(&mut self.dice, edits, lengths, mutant);
                     if is_splice {
                         Origin::Splice { parent: id, partner: partner_id, edits }
@@ -82,7 +89,7 @@ impl<R: Runner> Campaign<'_, R> {
 
     /// Tells havoc that the mutant at this position in the batch has joined the queue.
     pub(super) fn credit(&mut self, stock: &Stock, position: usize, worth: f64) {
-        if let Some(&recipe) = stock.recipes.get(position) {
+        if let Some(&Some(recipe)) = stock.recipes.get(position) {
             self.playbook.for_input(&stock.parent).reward(recipe, worth as f32);
         }
     }

@@ -74,6 +74,6 @@ impl<R: Runner> Campaign<'_, R> {
         for library in &mut self.search.mutators.libraries {
             is_changed |= library.announce_entry(file, parent);
         }
-        is_changed.then(|| inputs::read(file, self.settings.lengths.max).ok())?
+        is_changed.then(|| inputs::read(file, self.settings.lengths.max, self.settings.form).ok())?
     }
 }

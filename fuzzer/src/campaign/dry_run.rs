@@ -111,7 +111,7 @@ impl<R: Runner> Campaign<'_, R> {
         if self.is_interrupted() {
             return None;
         }
-        inputs::read(path, max_len)
+        inputs::read(path, max_len, self.settings.form)
             .inspect_err(|error| warn!("{error:#}"))
             .ok()
             .filter(|input| !input.is_empty())

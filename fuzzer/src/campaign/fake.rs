@@ -165,6 +165,7 @@ impl Bench {
             seeds: self.seeds.clone(),
             time_limit: TimeLimit::Auto,
             lengths: Lengths { min: 1, max: 1 << 20 },
+            form: Default::default(),
             random_seed: 1,
             repeatable: false,
             max_time: None,

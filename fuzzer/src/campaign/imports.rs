@@ -84,7 +84,14 @@ impl<R: Runner> Campaign<'_, R> {
 
     /// Judges a parcel's inputs as if they were mutants. False if the campaign ends first.
     fn import(&mut self, mut parcel: Parcel) -> Result<bool> {
-        parcel.inputs.iter_mut().for_each(|input| input.truncate(self.settings.lengths.max));
+        let name = format!("an input from {}", parcel.peer);
+        let decode = |(id, content)| {
+            let decoded = self.settings.form.in_memory(content, &name);
+            let mut input = decoded.inspect_err(|error| tracing::warn!("skipping {error}")).ok()?;
+            input.truncate(self.settings.lengths.max);
+            (!input.is_empty()).then_some((id, input))
+        };
+        (parcel.ids, parcel.inputs) = parcel.ids.into_iter().zip(parcel.inputs).filter_map(decode).unzip();
         let limit = if parcel.are_seeds { self.settings.time_limit.ceiling() } else { self.time_limit };
         let usual = self.corpus.entries().first().map_or(1, |entry| entry.cost);
         let (mut done, mut seed_times) = (0, Vec::new());

@@ -6,6 +6,7 @@
 mod admission;
 mod baseline;
 mod breed;
+mod converse;
 mod custom;
 mod deterministic;
 mod dry_run;
@@ -37,6 +38,7 @@ pub use time_limit::TimeLimit;
 use crate::corpus::{Corpus, Cost, Favourites, Schedule};
 use crate::coverage::VirginMap;
 use crate::dice::Dice;
+use crate::inputs::Form;
 use crate::mutate::{LengthLimit, Lengths, Playbook};
 use crate::output::{History, Origin, OutputFolder, Stats};
 use crate::runner::Runner;
@@ -48,6 +50,7 @@ pub struct Settings {
     pub seeds: Vec<PathBuf>,
     pub time_limit: TimeLimit,
     pub lengths: Lengths,
+    pub form: Form,
     pub search: Search,
     pub random_seed: u64,
     /// Keeps timing out of every decision.
@@ -129,7 +132,7 @@ impl<'a, R: Runner> Campaign<'a, R> {
         Self {
             dice: Dice::new(settings.random_seed.wrapping_add(history.runs)),
             virgin: VirginMap::default(),
-            corpus: Corpus::default(),
+            corpus: Corpus::new(settings.form),
             favourites: Favourites::default(),
             schedule,
             length_limit: LengthLimit::new(settings.lengths),

@@ -24,6 +24,7 @@ fn bounds(stage: Stage) -> (f64, f64) {
         Stage::Trim => (0.06, 0.06),
         Stage::Flip | Stage::Arith | Stage::Interest | Stage::Tokens => (0.005, 0.25),
         Stage::Splice => (0.05, 0.4),
+        Stage::Messages => (0.2, 0.5),
     }
 }
 

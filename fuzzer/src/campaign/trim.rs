@@ -1,15 +1,32 @@
 //! Cuts from an entry what makes no difference to its coverage.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
+use forksrv::conversation::{SEPARATOR, messages};
 
 use super::Campaign;
 use super::baseline::Baseline;
+use crate::inputs::Form;
 use crate::runner::Runner;
 
 const SMALLEST_CUT: usize = 4;
 /// Cuts go from the first of these fractions of the input down to the second: some 500 runs at most.
 const COARSEST: usize = 16;
 const FINEST: usize = 256;
+
+/// Where the messages are, or else the whole input. No cut leaves one of these.
+fn pieces(input: &[u8], form: Form) -> Vec<Range<usize>> {
+    let lengths = match form {
+        Form::Plain => vec![input.len()],
+        Form::Conversation => messages(input).map(<[u8]>::len).collect(),
+    };
+    let place = |next: &mut usize, len| {
+        let start = std::mem::replace(next, *next + len + SEPARATOR.len());
+        Some(start..start + len)
+    };
+    lengths.into_iter().scan(0, place).collect()
+}
 
 impl<R: Runner> Campaign<'_, R> {
     /// Trims `input`, which is the entry's, and the entry's file with it.
@@ -18,6 +35,9 @@ impl<R: Runner> Campaign<'_, R> {
         let libraries = &self.search.mutators.libraries;
         let trimmers: Vec<_> = (0..libraries.len()).filter(|&number| libraries[number].trims()).collect();
         if trimmers.is_empty() && !self.search.mutators.are_alone {
+            if self.settings.form == Form::Conversation {
+                self.drop_messages(baseline, input)?;
+            }
             self.cut_down(baseline, input)?;
         }
         trimmers.into_iter().try_for_each(|number| self.trim_with_library(number, baseline, input))?;
@@ -35,25 +55,60 @@ impl<R: Runner> Campaign<'_, R> {
         Ok(())
     }
 
+    /// From the last, since later messages depend on earlier ones.
+    fn drop_messages(&mut self, baseline: &mut Baseline, input: &mut Vec<u8>) -> Result<()> {
+        let mut candidate = Vec::with_capacity(input.len());
+        for piece in pieces(input, Form::Conversation).into_iter().rev().take(FINEST) {
+            let with_separator = match piece.start.checked_sub(SEPARATOR.len()) {
+                Some(start) => start..piece.end,
+                None => 0..input.len().min(piece.end + SEPARATOR.len()),
+            };
+            self.try_cut(baseline, input, with_separator, &mut candidate)?;
+        }
+        Ok(())
+    }
+
     fn cut_down(&mut self, baseline: &mut Baseline, input: &mut Vec<u8>) -> Result<()> {
         let mut candidate = Vec::with_capacity(input.len());
         let mut cut = (input.len().next_power_of_two() / COARSEST).max(SMALLEST_CUT);
         while cut >= (input.len().next_power_of_two() / FINEST).max(SMALLEST_CUT) {
-            let mut at = 0;
-            while at < input.len() && baseline.is_sound() && !self.should_stop() {
-                candidate.clear();
-                candidate.extend_from_slice(&input[..at]);
-                candidate.extend_from_slice(input.get(at + cut..).unwrap_or_default());
-                if candidate.len() >= self.settings.lengths.min && self.runs_like(baseline, &candidate)? {
-                    std::mem::swap(input, &mut candidate);
-                    self.corpus.note_cut(baseline.index, at, cut);
-                } else {
-                    at += cut;
+            // From the last, so that a cut moves no piece that is still to come.
+            for Range { start: mut at, mut end } in
+                pieces(input, self.settings.form).into_iter().rev().take(FINEST)
+            {
+                while at < end && baseline.is_sound() && !self.should_stop() {
+                    let len = cut.min(end - at);
+                    if self.try_cut(baseline, input, at..at + len, &mut candidate)? {
+                        end -= len;
+                    } else {
+                        at += len;
+                    }
                 }
             }
             cut /= 2;
         }
         Ok(())
+    }
+
+    /// Cuts `range` out of `input` if it runs the same without, and tells whether it did.
+    fn try_cut(
+        &mut self,
+        baseline: &mut Baseline,
+        input: &mut Vec<u8>,
+        range: Range<usize>,
+        candidate: &mut Vec<u8>,
+    ) -> Result<bool> {
+        candidate.clear();
+        candidate.extend_from_slice(&input[..range.start]);
+        candidate.extend_from_slice(&input[range.end..]);
+        let may_try =
+            candidate.len() >= self.settings.lengths.min && baseline.is_sound() && !self.should_stop();
+        let is_cut = may_try && self.runs_like(baseline, candidate)?;
+        if is_cut {
+            std::mem::swap(input, candidate);
+            self.corpus.note_cut(baseline.index, range.start, range.len());
+        }
+        Ok(is_cut)
     }
 
     fn trim_with_library(

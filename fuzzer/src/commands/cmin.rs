@@ -79,7 +79,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let progress = Progress::new("running", files.len());
     for path in &files {
         progress.advance(1);
-        let Ok(input) = inputs::read(path, MAX_INPUT_LEN).inspect_err(|error| warn!("{error:#}")) else {
+        let Ok(input) = inputs::read(path, MAX_INPUT_LEN, inputs::Form::of(&config.target))
+            .inspect_err(|error| warn!("{error:#}"))
+        else {
             continue;
         };
         if input.is_empty() {

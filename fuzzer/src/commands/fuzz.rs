@@ -119,6 +119,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         seeds,
         time_limit: args.time_limit.unwrap_or_default(),
         lengths,
+        form: inputs::Form::of(&config.target),
         search,
         random_seed,
         // A campaign that only the clock ends cannot repeat, so it may as well profit from timing.

@@ -4,6 +4,7 @@ pub mod cmin;
 pub mod decode;
 pub mod doctor;
 pub mod fuzz;
+pub mod import;
 pub mod manual;
 mod reporting;
 pub mod showmap;

@@ -12,6 +12,7 @@ use collafl_tables::{Location, SlotMap};
 use forksrv::{Executor, Hit, MAX_INPUT_LEN, Outcome, Output, Program, Target};
 
 use super::tool;
+use crate::inputs::Form;
 use crate::options::{TargetOptions, reset_name, tracer_name};
 use crate::{coverage, inputs, text};
 
@@ -59,6 +60,7 @@ struct Format {
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut config = args.target.into_config();
     config.output = if args.quiet { Output::Discard } else { Output::Capture };
+    let form = Form::of(&config.target);
     // `None` stands for stdin.
     let files: Vec<Option<PathBuf>> = match &args.inputs {
         Some(root) => {
@@ -67,6 +69,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             config.target.extension = inputs::common_extension(&files);
             files.into_iter().map(Some).collect()
         }
+        None if form == Form::Conversation => vec![None],
         None => vec![claim_named_input(&mut config.target)],
     };
     refuse_to_overwrite(&args.output, args.inputs.iter().chain(files.iter().flatten()), &config.target)?;
@@ -93,7 +96,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
             || batches && waiting.len() < READ_AHEAD && waiting.last().is_some_and(is_small))
             && let Some(file) = unread.next()
         {
-            waiting.push(file.as_ref().map_or_else(read_stdin, |path| inputs::read(path, MAX_INPUT_LEN))?);
+            waiting.push(
+                file.as_ref()
+                    .map_or_else(|| read_stdin(form), |path| inputs::read(path, MAX_INPUT_LEN, form))?,
+            );
         }
         let started = Instant::now();
         let (runs, outcome) = executor.run_batch(&waiting, args.time_limit)?;
@@ -171,11 +177,11 @@ fn claim_named_input(target: &mut Target) -> Option<PathBuf> {
     Some(path)
 }
 
-fn read_stdin() -> Result<Vec<u8>> {
+fn read_stdin(form: Form) -> Result<Vec<u8>> {
     if io::stdin().is_terminal() {
         tracing::info!("reading the input from the terminal; end it with Ctrl-D");
     }
-    inputs::read_from(io::stdin(), "stdin", MAX_INPUT_LEN)
+    inputs::read_from(io::stdin(), "stdin", MAX_INPUT_LEN, form)
 }
 
 /// Passes on the target's output, and says how the run ended.

@@ -120,7 +120,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let sample = args.input.clone();
     let mut config = tool::config_for(args.target, &sample, &mut [&mut args.input, &mut args.output])?;
     config.target.extension = config.target.extension.or(inputs::common_extension(&[sample]));
-    let input = inputs::read(&args.input, MAX_INPUT_LEN)?;
+    let form = inputs::Form::of(&config.target);
+    let input = inputs::read(&args.input, MAX_INPUT_LEN, form)?;
     ensure!(!input.is_empty(), "{name} is empty, so there is nothing to shrink");
     let cannot_write = || format!("cannot write {shown_output}; choose another -o");
     let folder = args.output.parent().filter(|folder| *folder != Path::new(""));
@@ -169,7 +170,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let (result, runs) = shrink(&input, &mut bench, &goal, limit, &interrupted, |candidate| {
         Ok(goal.bug.is_none() || bug_of(candidate)? == goal.bug)
     })?;
-    fs::write(&args.output, &result).with_context(cannot_write)?;
+    fs::write(&args.output, form.on_disk(&result)).with_context(cannot_write)?;
     let was_interrupted = interrupted.load(Ordering::Relaxed);
     writeln!(
         io::stdout(),

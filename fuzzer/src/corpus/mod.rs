@@ -7,13 +7,17 @@ mod rarity;
 mod schedule;
 
 use std::path::PathBuf;
-use std::{fs, io};
+
+use anyhow::{Result, ensure};
+use forksrv::MAX_INPUT_LEN;
 
 pub use favourites::Favourites;
 pub use policy::Policy;
 pub use schedule::{Schedule, Turn};
 
 use crate::output::peer_of;
+
+use crate::inputs::{self, Form};
 
 /// Inputs beyond this many bytes in all are read from their files when needed.
 const CACHE_LIMIT: usize = 64 << 20;
@@ -41,6 +45,7 @@ pub struct Entry {
 /// The entries and their inputs. An entry's index never changes.
 #[derive(Default)]
 pub struct Corpus {
+    form: Form,
     entries: Vec<Entry>,
     cache: Vec<Option<Box<[u8]>>>,
     totals: Totals,
@@ -59,6 +64,10 @@ pub struct Totals {
 }
 
 impl Corpus {
+    pub fn new(form: Form) -> Self {
+        Self { form, ..Self::default() }
+    }
+
     /// Returns the entry's index.
     pub fn add(&mut self, entry: Entry, input: &[u8]) -> usize {
         let totals = &mut self.totals;
@@ -103,12 +112,13 @@ impl Corpus {
     }
 
     /// Copies an entry's input to `buffer`. This fails if the user has taken its file away.
-    pub fn load(&self, index: usize, buffer: &mut Vec<u8>) -> io::Result<()> {
+    pub fn load(&self, index: usize, buffer: &mut Vec<u8>) -> Result<()> {
         match &self.cache[index] {
             Some(cached) => cached[..].clone_into(buffer),
-            None => *buffer = fs::read(&self.entries[index].path)?,
+            None => *buffer = inputs::read(&self.entries[index].path, MAX_INPUT_LEN, self.form)?,
         }
-        if buffer.is_empty() { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
+        ensure!(!buffer.is_empty(), "the file is empty");
+        Ok(())
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -132,7 +142,7 @@ mod tests {
     #[test]
     fn inputs_beyond_the_cache_come_from_their_files() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&file, "on disk").unwrap();
+        std::fs::write(&file, "on disk").unwrap();
         let mut corpus = Corpus::default();
         corpus.add(Entry::default(), &vec![0; CACHE_LIMIT]);
         let index = corpus.add(Entry { path: file.path().into(), ..Entry::default() }, b"on disk");

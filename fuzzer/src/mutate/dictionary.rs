@@ -10,12 +10,11 @@ use anyhow::{Context, Result, ensure};
 use tracing::warn;
 
 use super::tokens::MAX_TOKEN_LEN;
-use crate::{inputs, text};
+use crate::{inputs, quoted, text};
 
 const MAX_FILE_LEN: usize = 16 << 20;
 /// Faults after which further ones in a dictionary are only counted.
 const NAMED_FAULTS: usize = 10;
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 type Token = Vec<u8>;
 
@@ -44,7 +43,7 @@ pub fn read_dictionary(argument: &Path) -> Result<Vec<Token>> {
             content.len() <= MAX_FILE_LEN,
             "the dictionary {name} is over 16 MiB; split it or shorten it"
         );
-        for (line, number) in lines(&content).zip(1..) {
+        for (line, number) in quoted::lines(&content) {
             if let Some(token) = parse_line(line, level).transpose() {
                 note(token, &|| format!("{name}:{number}"));
             }
@@ -74,11 +73,6 @@ fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn lines(content: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let lines = content.strip_prefix(BYTE_ORDER_MARK).unwrap_or(content).split(|&byte| byte == b'\n');
-    lines.flat_map(|line| line.trim_ascii_end().split(|&byte| byte == b'\r'))
-}
-
 fn split_level(name: &[u8]) -> Option<(&[u8], u32)> {
     let at = memchr::memrchr(b'@', name)?;
     Some((&name[..at], str::from_utf8(&name[at + 1..]).ok()?.parse().ok()?))
@@ -88,13 +82,8 @@ fn check_length(token: Token) -> Result<Token, &'static str> {
     (1..=MAX_TOKEN_LEN).contains(&token.len()).then_some(token).ok_or("a token must have 1 to 128 bytes")
 }
 
-/// `None` for a blank line, a comment, or a token above `level`.
+/// `None` for a token above `level`.
 fn parse_line(line: &[u8], level: u32) -> Result<Option<Token>, &'static str> {
-    // Text from a web page may be padded with no-break spaces.
-    let line = str::from_utf8(line).map_or(line.trim_ascii(), |line| line.trim().as_bytes());
-    if line.is_empty() || line.starts_with(b"#") {
-        return Ok(None);
-    }
     let opening = memchr::memchr(b'"', line).ok_or("expected a token between double quotes")?;
     let value =
         line[opening + 1..].strip_suffix(b"\"").ok_or("expected a double quote at the end of the line")?;
@@ -103,26 +92,7 @@ fn parse_line(line: &[u8], level: u32) -> Result<Option<Token>, &'static str> {
     if split_level(name).is_some_and(|(_, needed)| needed > level) {
         return Ok(None);
     }
-    unescape(value).map(Some).ok_or(r#"a backslash must start \\, \", \n, \r, \t or \xNN"#)
-}
-
-fn unescape(value: &[u8]) -> Option<Token> {
-    let (mut bytes, mut token) = (value.iter().copied(), Vec::new());
-    while let Some(byte) = bytes.next() {
-        token.push(match if byte == b'\\' { Some(bytes.next()?) } else { None } {
-            None => byte,
-            Some(plain @ (b'\\' | b'"')) => plain,
-            Some(b'n') => b'\n',
-            Some(b'r') => b'\r',
-            Some(b't') => b'\t',
-            Some(b'x') => {
-                let mut digit = || char::from(bytes.next()?).to_digit(16);
-                (digit()? << 4 | digit()?) as u8
-            }
-            Some(_) => return None,
-        });
-    }
-    Some(token)
+    quoted::unescape(value).map(Some)
 }
 
 #[cfg(test)]

@@ -26,6 +26,7 @@ pub use replay::quote;
 pub use saved::SavedCampaign;
 pub use stats::{BugSummary, History, PlotPoint, Stats};
 
+use crate::inputs::Form;
 use crate::text;
 
 /// The name of a campaign's folder without `-M` or `-S`.
@@ -215,6 +216,7 @@ impl OutputFolder {
     /// Saves an input under the shelf's next id, and returns that id and the path.
     pub fn save(&mut self, shelf: Shelf, label: &Label, input: &[u8]) -> Result<(u32, PathBuf)> {
         let id = self.numbering[shelf as usize].next_id;
+        let input = &*Form::of(&self.target).on_disk(input);
         let path = self.path(shelf).join(label.file_name(id, self.target.extension.as_deref()));
         // A queue entry can be found again, so only findings are worth a wait for the disk.
         let is_finding = shelf != Shelf::Queue;
@@ -247,7 +249,7 @@ impl OutputFolder {
 
     /// Replaces a saved input with its trimmed form.
     pub fn replace(&self, path: &Path, input: &[u8]) -> Result<()> {
-        write_atomically(&self.instance, path, input, false)
+        write_atomically(&self.instance, path, &Form::of(&self.target).on_disk(input), false)
     }
 
     /// The counters that the last session left.

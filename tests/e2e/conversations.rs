@@ -1,0 +1,81 @@
+//! Conversations as files: what the commands read, and what they save.
+
+use std::fs;
+use std::path::Path;
+use std::process::Output;
+
+use crate::support::command::{Campaign, files_in, ptfuzz};
+use crate::support::daemons::has_namespaces;
+use crate::support::folder;
+use crate::support::sample::sample;
+
+const LISTEN: [&str; 2] = ["--listen", "tcp:7"];
+const SERVER: [&str; 2] = ["epoll", "tcp:7"];
+
+fn tool(name: &str, input: &Path, output: &Path) -> Output {
+    let mut command = ptfuzz();
+    command.args([name, "-t", "60000", "-i"]).arg(input).arg("-o").arg(output).args(LISTEN);
+    command.arg("--").arg(sample("server")).args(SERVER).output().unwrap()
+}
+
+#[test]
+fn showmap_and_tmin_take_a_transcript_as_an_editor_saves_it() {
+    if !has_namespaces() {
+        return;
+    }
+    let home = folder();
+    let (input, output) = (home.path().join("input"), home.path().join("output"));
+    let text = "\u{feff}ptfuzz conversation\r\n\"HI there\" # greet\r\n\r\n \"peer\"\r\n\"\\x49D 7\\r\\n\"\r\n\"GO!\"\r\n";
+    fs::write(&input, text).unwrap();
+    assert_eq!(tool("showmap", &input, &output).status.code(), Some(2));
+    assert!(tool("tmin", &input, &output).status.success());
+    assert_eq!(fs::read_to_string(&output).unwrap(), "ptfuzz conversation\n\"HI\"\n\"ID\"\n\"GO\"\n");
+
+    fs::write(&input, text.replace("\"peer\"", "peer")).unwrap();
+    let said = String::from_utf8(tool("showmap", &input, &output).stderr).unwrap();
+    assert!(said.contains("input:4: expected a message"), "{said}");
+}
+
+#[test]
+fn a_campaign_trims_reorders_and_saves_whole_messages() {
+    if !has_namespaces() {
+        return;
+    }
+    let campaign = Campaign::new(&["ptfuzz conversation\n\"GO\"\n\"HI\"\n\"ID\"\n\"quit\"\n\"unheard\"\n"]);
+    let options = [&LISTEN[..], &["-E", "50000", "--until-crash"]].concat();
+    campaign.finish(&options, &sample("server"), &SERVER);
+    let text_of = |kind| String::from_utf8(campaign.finds(kind).remove(0)).unwrap();
+    assert_eq!(text_of("queue"), "ptfuzz conversation\n\"GO\"\n\"HI\"\n\"ID\"\n\"quit\"\n");
+    let crash = text_of("crashes");
+    assert!(crash.starts_with("ptfuzz conversation\n") && crash.contains("\n\"GO"), "{crash}");
+}
+
+#[test]
+fn import_writes_each_conversation_once_and_tells_of_a_cut_off_capture() {
+    let datagram = |client: u16, payload: &[u8]| {
+        let mut packet = Vec::new();
+        etherparse::PacketBuilder::ipv4([1; 4], [2; 4], 9)
+            .udp(client, 53)
+            .write(&mut packet, payload)
+            .unwrap();
+        let len = packet.len() as u32;
+        [[0, 0, len, len].map(u32::to_le_bytes).concat(), packet].concat()
+    };
+    let mut file = [0xa1b2_c3d4, 0x4_0002, 0, 0, 65535, 101].map(u32::to_le_bytes).concat();
+    for (client, payload) in [(5000, "a"), (6000, "a"), (5000, "b\n"), (6000, "b\n"), (7000, "lost")] {
+        file.extend(datagram(client, payload.as_bytes()));
+    }
+    let home = folder();
+    let (capture, seeds) = (home.path().join("capture"), home.path().join("seeds"));
+    let import = |content: &[u8]| {
+        fs::write(&capture, content).unwrap();
+        let output = ptfuzz().arg("import").arg(&capture).arg("-o").arg(&seeds).output().unwrap();
+        (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    let (is_done, said) = import(b"GET / HTTP/1.0\r\n");
+    assert!(!is_done && said.contains("no pcap or pcapng header") && !seeds.exists(), "{said}");
+    let (is_done, said) = import(&file[..file.len() - 1]);
+    assert!(is_done && said.contains("cut off") && said.contains("1 for udp:53"), "{said}");
+    let saved: Vec<_> = files_in(&seeds).iter().map(|seed| fs::read_to_string(seed).unwrap()).collect();
+    assert_eq!(saved, ["ptfuzz conversation\n\"a\"\n\"b\\n\"\n"]);
+}
