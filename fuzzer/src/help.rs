@@ -43,6 +43,13 @@ const EXAMPLES: &[(&str, &[Example])] = &[
         ],
     ),
     (
+        "import",
+        &[
+            ("ptfuzz import redis.pcap -o seeds", "a seed for each connection"),
+            ("zcat all.pcapng.gz | ptfuzz import - -o seeds --port 53", "one server's"),
+        ],
+    ),
+    (
         "tables",
         &[
             ("ptfuzz tables /usr/bin/xmllint", "with its libraries"),
