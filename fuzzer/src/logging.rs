@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use indicatif::ProgressBar;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 /// How many lines the screen can look back on, and how many wait for it to close.
 const RECENT: usize = 64;
@@ -33,8 +35,10 @@ pub struct Entry {
 /// Sends `tracing` events to stderr.
 pub fn init() {
     let format = tracing_subscriber::fmt().without_time().with_target(false);
+    // Its lines quote URLs and servers' answers, which may hold credentials.
+    let filter = Targets::new().with_default(LevelFilter::INFO).with_target("object_store", LevelFilter::OFF);
     // Reporting a failed write would panic when stderr is a closed pipe or a full disk.
-    format.log_internal_errors(false).with_writer(|| Writer).init();
+    format.log_internal_errors(false).with_writer(|| Writer).finish().with(filter).init();
 }
 
 fn log() -> MutexGuard<'static, Log> {

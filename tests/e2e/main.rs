@@ -19,6 +19,7 @@ mod crashes;
 mod daemons;
 mod edges;
 mod endings;
+mod fleet;
 mod freshness;
 mod helpers;
 mod native_daemons;

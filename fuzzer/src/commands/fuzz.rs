@@ -19,7 +19,7 @@ use crate::options::tracer_name;
 use crate::output::{OutputFolder, Recipe, RecordedOptions, Shelf, Stats};
 use crate::runner::LiveRunner;
 use crate::search::SearchOptions;
-use crate::sync::SyncOptions;
+use crate::sync::{Sharing, Store, SyncOptions};
 use crate::{cpu, inputs, signals, text};
 
 const UNOBSERVED: &str = "a crash that a 32-bit helper catches, or has in a child of its own, goes unseen";
@@ -92,6 +92,7 @@ fn parse_extension(text: &str) -> Result<OsString, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    let sharing = Sharing::prepare(args.sync)?;
     let lengths = Lengths { min: args.min_len, max: args.max_len };
     ensure!(lengths.min <= lengths.max, "-g {} is above -G {}; raise -G", lengths.min, lengths.max);
     let only_resume = args.seeds.as_deref() == Some(Path::new("-"));
@@ -135,11 +136,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
 
     let command = [&config.target.program].into_iter().chain(&config.target.args).cloned().collect();
-    let mut folder = OutputFolder::open(&args.output, args.sync.instance(), command)?;
+    let mut folder = OutputFolder::open(&args.output, sharing.instance(), command)?;
     folder.banner.clone_from(&args.reporting.banner);
     let is_shared = core.as_ref().is_some_and(|core| core.is_shared);
     let result = check_folder(&folder, only_resume).and_then(|()| {
-        fuzz(config, args.target.recipe, settings, &args.sync, &mut folder, &args.reporting, is_shared)
+        fuzz(config, args.target.recipe, settings, &sharing, &mut folder, &args.reporting, is_shared)
     });
     folder.remove_if_unused();
     match result {
@@ -167,7 +168,7 @@ fn fuzz(
     mut config: Config,
     mut recipe: Recipe,
     settings: Settings,
-    sync: &SyncOptions,
+    sharing: &Sharing,
     folder: &mut OutputFolder,
     reporting: &Reporting,
     shares_core: bool,
@@ -197,9 +198,12 @@ fn fuzz(
     folder.note_recipe(&recipe)?;
     let mut watcher = reporting.watch(&config.target, folder)?;
     folder.begin(config.target)?;
-    let sources = vec![sync.neighbours(folder)?];
-    Campaign::new(settings, &mut runner, folder)
+    let (sources, store) = sharing.start(folder, &settings)?;
+    let stats = Campaign::new(settings, &mut runner, folder)
         .with_sources(sources)
         .watched_by(&mut |stats| watcher.show(stats))
-        .run()
+        .run();
+    drop((watcher, runner));
+    let flushed = store.map_or(Ok(()), Store::finish);
+    stats.and_then(|stats| flushed.map(|()| stats))
 }

@@ -184,6 +184,14 @@ impl OutputFolder {
         }
     }
 
+    /// The program's file name and its arguments, and the hash of its bytes.
+    pub fn identity(&self) -> (Vec<String>, String) {
+        let program = self.command.iter().take(1).filter_map(|program| Path::new(program).file_name());
+        let words = program.chain(self.command.iter().skip(1).map(OsString::as_os_str));
+        let hash = fs::read_to_string(self.instance.join(PROGRAM_HASH)).unwrap_or_default();
+        (words.map(|word| word.to_string_lossy().into()).collect(), hash.trim_end().into())
+    }
+
     /// `OUT/NAME`.
     pub fn instance(&self) -> &Path {
         &self.instance

@@ -2,17 +2,25 @@
 
 mod gaps;
 mod neighbours;
+mod store;
 mod watcher;
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use forksrv::MAX_INPUT_LEN;
+use neighbours::Neighbours;
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
+pub use store::Store;
+use store::{Address, Description, Plan};
 
-use crate::campaign::Source;
+use crate::campaign::{Settings, Source};
 use crate::output::{INSTANCE, OutputFolder};
 use crate::text;
 
@@ -30,6 +38,14 @@ pub struct SyncOptions {
     /// Also take in the files that appear in another fuzzer's corpus (repeatable)
     #[arg(short = 'F', value_name = "DIR")]
     foreign: Vec<PathBuf>,
+    /// Share inputs and findings with other hosts, through s3://BUCKET/PREFIX, gs://…, az://… or a folder
+    // Not parsed here, since clap would print a bad value with the credentials in it.
+    #[arg(long = "sync", value_name = "URL")]
+    store: Option<OsString>,
+    /// The time between two syncs with the store; a finding goes up within a tenth of it
+    #[arg(long = "sync-every", value_name = "SECONDS", default_value = "60", value_parser = parse_period)]
+    #[arg(requires = "store")]
+    period: Duration,
 }
 
 fn parse_name(name: &str) -> Result<String, String> {
@@ -38,9 +54,31 @@ fn parse_name(name: &str) -> Result<String, String> {
     is_valid.then(|| name.into()).ok_or(format!("expected up to {MAX_NAME} letters, digits, _ and -"))
 }
 
-impl SyncOptions {
+fn parse_period(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.1..=86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected from 0.1 to 86400 seconds")
+}
+
+/// With whom a campaign shares its finds.
+pub struct Sharing {
+    options: SyncOptions,
+    address: Option<Address>,
+    /// As they were before the campaign pinned itself.
+    allowed_cores: Option<CpuSet>,
+}
+
+impl Sharing {
+    /// This wipes a store's credentials from the process, so it comes before any thread or target is started.
+    pub fn prepare(mut options: SyncOptions) -> Result<Self> {
+        let address = options.store.take().map(|url| Address::take(&url)).transpose()?;
+        for path in &options.foreign {
+            ensure!(path.is_dir() || !path.exists(), "-F {} is not a folder", text::path(path));
+        }
+        Ok(Self { options, address, allowed_cores: sched_getaffinity(Pid::from_raw(0)).ok() })
+    }
+
     fn name(&self) -> Option<&str> {
-        self.main.as_deref().or(self.secondary.as_deref())
+        self.options.main.as_deref().or(self.options.secondary.as_deref())
     }
 
     /// The name of the campaign's folder within the output folder.
@@ -48,13 +86,29 @@ impl SyncOptions {
         self.name().unwrap_or(INSTANCE)
     }
 
-    /// The fuzzers on this machine. Of several workers in one folder, only one may call this.
-    pub fn neighbours(&self, folder: &mut OutputFolder) -> Result<Box<dyn Source>> {
-        for path in &self.foreign {
-            ensure!(path.is_dir() || !path.exists(), "-F {} is not a folder", text::path(path));
-        }
-        let (is_main, is_named) = (self.main.is_some(), self.name().is_some());
-        Ok(Box::new(neighbours::Neighbours::join(folder, is_main, is_named, &self.foreign)?))
+    /// Returns the campaign's sources, and the store to finish after it. What goes out is whatever appears in
+    /// `folder`, whoever saves it, so of several workers there only one calls this.
+    pub fn start(
+        &self,
+        folder: &mut OutputFolder,
+        settings: &Settings,
+    ) -> Result<(Vec<Box<dyn Source>>, Option<Store>)> {
+        let SyncOptions { main, foreign, period, .. } = &self.options;
+        let neighbours = Box::new(Neighbours::join(folder, main.is_some(), self.name().is_some(), foreign)?);
+        let Some(address) = self.address.clone() else { return Ok((vec![neighbours], None)) };
+        // If that leaves no core, the kernel refuses, and the thread stays on ours.
+        let mut cores = self.allowed_cores;
+        cores.as_mut().zip(settings.cpu).map(|(cores, own)| cores.unset(own)).transpose()?;
+        let (command, program_hash) = folder.identity();
+        let plan = Plan {
+            instance: folder.instance().into(),
+            seeds: settings.seeds.clone(),
+            description: Description::new(command, program_hash),
+            period: *period,
+            cores,
+        };
+        let (store, inbox) = Store::start(address, plan)?;
+        Ok((vec![neighbours, Box::new(inbox)], Some(store)))
     }
 }
 

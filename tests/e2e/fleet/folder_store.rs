@@ -1,0 +1,88 @@
+//! `--sync` with a shared folder.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use nix::sys::stat::Mode;
+
+use super::{Host, bomb, key, pack, paths_of};
+use crate::support::command::files_in;
+use crate::support::folder;
+use crate::support::sample::{sample, succeed};
+
+fn put(store: &Path, path: &str, bytes: &[u8]) {
+    let path = store.join(path);
+    fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(&path, bytes)).unwrap();
+}
+
+#[test]
+fn a_host_with_nothing_gets_everything_and_nothing_goes_up_twice() {
+    let root = folder();
+    let store = root.path().join("new/store");
+    let (path, url) = (store.to_str().unwrap(), format!("file://{}", store.display()));
+    for _ in 0..2 {
+        let first = Host::new(&["dull", &key(0), &bomb(0)]);
+        succeed(&mut first.command(&["--sync", path, "-E", "1"]));
+    }
+    // Too long a period for anything but the start and the end.
+    let second = Host::new(&[]);
+    let running = second.start(&["--sync", &url, "--sync-every", "9999"]);
+    assert!(second.wait_for("queue", &key(0)).contains(",sync:seeds+"));
+    second.wait_for("crashes", &bomb(0));
+    second.find("default", "queue", &key(1));
+    running.stop();
+    assert_eq!(files_in(&store.join("seeds")).len(), 1);
+    assert_eq!(files_in(&store.join("findings")).len(), 1);
+    assert_eq!(files_in(&store.join("hosts")).len(), 3);
+
+    let before = files_in(&store.join("inputs"));
+    let third = Host::new(&["dull", &key(0), &bomb(0)]);
+    let running = third.start(&["--sync", path]);
+    assert!(third.wait_for("queue", &key(1)).contains(",sync:inputs+"));
+    running.stop();
+    succeed(&mut second.command(&["--sync", path, "-E", "1"]));
+    assert_eq!(files_in(&store.join("inputs")), before);
+}
+
+#[test]
+fn a_store_of_another_target_is_refused_and_left_alone() {
+    let store = folder();
+    let options = ["--sync", store.path().to_str().unwrap(), "-E", "1"];
+    // A campaign that cannot start makes no claim.
+    let other = Host::new(&["other"]);
+    assert!(!other.0.run(&options, "/no/such/program".as_ref(), &[]).status.success());
+    succeed(&mut Host::new(&["dull"]).command(&options));
+    let output = other.0.run(&options, &sample("magic"), &["@@"]);
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && message.contains("for another command (vault @@)"), "{message}");
+    assert_eq!(files_in(&store.path().join("seeds")).len(), 1);
+}
+
+#[test]
+fn bad_objects_are_skipped() {
+    let store = folder();
+    let store = store.path();
+    let mut generation = 0;
+    let mut announce = |object: &[u8]| {
+        generation += 200;
+        let [path, marker] = paths_of(object, generation);
+        put(store, &path, object);
+        put(store, &marker, b"");
+        store.join(path)
+    };
+    fs::write(announce(&pack([key(1)])), pack([key(2)])).unwrap();
+    announce(b"no gzip");
+    File::create(announce(b"huge")).and_then(|file| file.set_len(1 << 40)).unwrap();
+    fs::remove_file(announce(b"missing")).unwrap();
+    let fifo = announce(b"FIFO");
+    fs::remove_file(&fifo).unwrap();
+    nix::unistd::mkfifo(&fifo, Mode::S_IRWXU).unwrap();
+    announce(&pack([key(0)]));
+    put(store, "log/00000000000000/no marker", b"");
+
+    let host = Host::new(&["dull"]);
+    let running = host.start(&["--sync", store.to_str().unwrap()]);
+    host.wait_for("queue", &key(0));
+    running.stop();
+    assert_eq!((host.0.count("corpus_imported"), host.log().matches("skipping").count()), (1, 5));
+}
