@@ -31,9 +31,11 @@ fn a_tree_is_idle_only_while_all_of_it_waits() {
     let flag = folder.join(format!("spinning-{}", std::process::id()));
     std::fs::write(&flag, "").unwrap();
     // The parent waits while its child spins, for as long as the file and this process are there.
-    let script = r#"kill -STOP $$; read go; (echo; while [ -e "$0" ] && [ -e /proc/$PPID ]; do :; done); read end"#;
+    let script =
+        r#"kill -STOP $$; read go; (echo; while [ -e "$0" ] && [ -e /proc/$PPID ]; do :; done); read end"#;
     let mut shell = Command::new("sh");
-    let mut shell = shell.args(["-c", script]).arg(&flag).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut shell =
+        shell.args(["-c", script]).arg(&flag).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let pid = Pid::from_child(&shell);
     waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED).unwrap();
     observer.follow(pidfd_open(pid, PidfdFlags::empty()).unwrap().as_fd()).unwrap();

@@ -17,8 +17,8 @@ use forksrv::MAX_INPUT_LEN;
 use neighbours::Neighbours;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
-pub use store::Store;
 use store::{Address, Description, Plan};
+pub use store::{Store, Survey};
 
 use crate::campaign::{Settings, Source};
 use crate::output::{INSTANCE, OutputFolder};

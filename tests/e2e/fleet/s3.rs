@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use super::network::{Link, Request, Server};
+use super::network::{Link, Request, Server, URL};
 use super::{Host, bomb, key, pack, paths_of};
+use crate::support::command::ptfuzz;
 use crate::support::processes::wait_until;
 
 /// Keeps the store cut off for this many seconds more.
@@ -45,7 +46,16 @@ fn three_hosts_agree_and_lose_nothing_to_a_kill_and_a_cut() {
         (0..3).for_each(|number| _ = host.wait_for("crashes", &bomb(number)));
         host.wait_for("queue", &key(4));
     }
-    [first, second, third].into_iter().for_each(|running| running.stop());
+    [first, second].into_iter().for_each(|running| running.stop());
+    let status = || {
+        let output = hosts[0].1.run(ptfuzz().args(["status", "--json", URL]), |it| it.output().unwrap());
+        serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
+    };
+    wait_until("one host is running", || status()["total"]["running"] == 1);
+    third.stop();
+    let status = status();
+    assert_eq!(status["instances"].as_array().unwrap().len(), 3);
+    assert_eq!([&status["total"]["running"], &status["total"]["crashes"]], [0, 3]);
     for (host, link) in &hosts {
         assert_eq!(host.0.count("edges_found"), hosts[0].0.0.count("edges_found"));
         assert_eq!(count(&link.traffic.requests(), "PUT /fleet/vault/findings/"), 1);

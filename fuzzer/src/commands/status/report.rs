@@ -55,6 +55,14 @@ impl Report {
         };
         Self { total, instances }
     }
+
+    /// Hosts import each other's findings, so a sum would count each once for every host.
+    pub fn of_fleet(hosts: Vec<Instance>) -> Self {
+        let most = |figure: fn(&Instance) -> u64| hosts.iter().map(figure).max().unwrap_or(0);
+        let (crashes, hangs) = (most(|host| host.crashes), most(|host| host.hangs));
+        let Self { total, instances } = Self::new(hosts);
+        Self { total: Total { crashes, hangs, ..total }, instances }
+    }
 }
 
 fn row(instance: &Instance) -> [String; HEADINGS.len()] {

@@ -222,7 +222,7 @@ fn settings_in(cloud: Cloud, user: &str, query: &str) -> Result<Vec<(String, Str
             Cloud::Azure => ["account_name", "account_key"],
             Cloud::Google => bail!("a gs:// URL has no user; set GOOGLE_APPLICATION_CREDENTIALS"),
         };
-        let (name, secret) = user.split_once(':').context("expected NAME:SECRET before the URL's @")?;
+        let (name, secret) = user.split_once(':').context("expected NAME:KEY before the URL's @")?;
         settings.extend(names.map(String::from).into_iter().zip([name, secret].map(decode)));
     }
     if cloud == Cloud::Azure && query.split('&').any(|pair| pair.starts_with("sig=")) {

@@ -17,7 +17,7 @@ use crate::text;
 pub const AT_ONCE: usize = 8;
 /// For objects other than batches.
 pub const MAX_NOTE: usize = 1 << 20;
-const DESCRIPTION: &str = "campaign.json";
+pub const DESCRIPTION: &str = "campaign.json";
 const FORMAT: u32 = 1;
 
 /// A reason against a store that waiting will not cure.

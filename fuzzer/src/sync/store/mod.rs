@@ -11,6 +11,7 @@ mod exchange;
 mod log;
 mod outbox;
 mod secrets;
+mod survey;
 
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -25,6 +26,7 @@ use futures::channel::oneshot;
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::signal::SigSet;
 use nix::unistd::Pid;
+pub use survey::Survey;
 use tracing::warn;
 
 use crate::campaign::{Parcel, Source};
