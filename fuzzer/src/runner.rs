@@ -12,6 +12,11 @@ use crate::coverage::CollidingMap;
 pub trait Runner {
     fn run(&mut self, input: &[u8], limit: Duration) -> Result<Outcome>;
 
+    /// As [`Self::run`], but a busy machine does not use up the limit.
+    fn run_patiently(&mut self, input: &[u8], limit: Duration) -> Result<Outcome> {
+        self.run(input, limit)
+    }
+
     /// Runs one or more of `inputs`, and returns how many and the outcome of the last. The others have exited
     /// with no bucket that the last run of an earlier batch did not exit with.
     fn run_batch(&mut self, inputs: &[Vec<u8>], limit: Duration) -> Result<(usize, Outcome)> {
@@ -93,6 +98,10 @@ impl LiveRunner {
 impl Runner for LiveRunner {
     fn run(&mut self, input: &[u8], limit: Duration) -> Result<Outcome> {
         Ok(self.executor.run(input, limit).inspect(|_| self.collide())?)
+    }
+
+    fn run_patiently(&mut self, input: &[u8], limit: Duration) -> Result<Outcome> {
+        Ok(self.executor.run_patiently(input, limit).inspect(|_| self.collide())?)
     }
 
     fn run_batch(&mut self, inputs: &[Vec<u8>], limit: Duration) -> Result<(usize, Outcome)> {

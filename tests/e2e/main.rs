@@ -31,6 +31,7 @@ mod random_programs;
 mod runtimes;
 mod sandbox;
 mod screen;
+mod search;
 mod status;
 mod steadiness;
 mod surroundings;

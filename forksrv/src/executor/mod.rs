@@ -23,7 +23,7 @@ use ptfuzz_abi::obstacle::Obstacle;
 pub use self::places::Place;
 pub use self::restores::Restores;
 pub(crate) use self::session::Lost;
-use self::session::{EarlyForks, Report, Session};
+use self::session::{EarlyForks, Patience, Report, Session};
 pub(crate) use self::shared::Shared;
 use self::start::start_session;
 pub use self::watch::Observing;
@@ -50,6 +50,7 @@ pub struct Executor {
     restores: Restores,
     /// How many inputs to hand over at a time.
     batch_len: usize,
+    is_patient: bool,
     output: [Vec<u8>; 2],
 }
 
@@ -99,6 +100,7 @@ impl Executor {
             coverage,
             restores: Restores::default(),
             batch_len: MAX_BATCH,
+            is_patient: false,
             output: Default::default(),
         })
     }
@@ -106,6 +108,14 @@ impl Executor {
     /// Runs one input. Time spent translating does not count against `limit`.
     pub fn run(&mut self, input: &[u8], limit: Duration) -> Result<Outcome, Error> {
         self.run_until_traced(&[input], limit)
+    }
+
+    /// As [`Self::run`], but time that the target waits for its core does not count either. It costs system calls.
+    pub fn run_patiently(&mut self, input: &[u8], limit: Duration) -> Result<Outcome, Error> {
+        self.is_patient = true;
+        let outcome = self.run(input, limit);
+        self.is_patient = false;
+        outcome
     }
 
     /// Runs one or more of `inputs`, which is not empty, in order. Returns how many, and the outcome of the last,
@@ -170,6 +180,7 @@ impl Executor {
             self.coverage.attach(self.session.attachment())?;
         }
         self.coverage.begin(self.session.worker, attempt)?;
+        self.session.patience = self.is_patient.then(|| Patience::begin(self.session.worker)).flatten();
         let restore_in_place = match self.config.reset {
             Some(reset) => reset == Reset::Snapshot,
             None => self.restores.is_worth_trying(),

@@ -20,7 +20,7 @@ const REPEATS_IF_VARIABLE: usize = 11;
 
 /// What repeated runs of one input showed.
 pub(super) struct Calibration {
-    /// Of the first run, sorted.
+    /// Of the first run.
     hits: Vec<Hit>,
     /// The least of each, because noise and translation only ever add.
     cost: Cost,
@@ -50,7 +50,7 @@ impl<R: Runner> Campaign<'_, R> {
     }
 
     fn repeat(&mut self, input: &[u8], first: Run, origin: Origin) -> Result<Calibration> {
-        let hits = self.sorted_hits();
+        let mut hits = self.runner.hits().to_vec();
         let new_edge = self.virgin.merge(&hits) == Novelty::Edge;
         // In a repeatable campaign the cost of the first may be that of part of a batch.
         let own_cost = self.settings.repeatable.then(|| ledger::estimate(&hits, input.len()));
@@ -65,7 +65,12 @@ impl<R: Runner> Campaign<'_, R> {
                 Outcome::TimedOut => {}
                 _ if !first.is_whole || !run.is_whole => {}
                 Outcome::Exited(_) | Outcome::Killed(_) => {
-                    variable |= self.virgin.mask_differences(&hits, &self.sorted_hits());
+                    // They nearly always come in the same order, which spares sorting them.
+                    if hits != self.runner.hits() {
+                        let mut others = self.runner.hits().to_vec();
+                        [&mut hits, &mut others].into_iter().for_each(|hits| hits.sort_unstable());
+                        variable |= self.virgin.mask_differences(&hits, &others);
+                    }
                     (cost, time) = (cost.min(run.cost), time.min(run.time));
                 }
             }
@@ -96,25 +101,18 @@ impl<R: Runner> Campaign<'_, R> {
     /// Gives the schedule a new entry's hits, and takes tokens from the code that it is the first to reach.
     /// Returns its slots, the new ones in the order of their edges, which unlike slots no earlier campaign affects.
     fn chart(&mut self, hits: &[Hit]) -> Box<[u32]> {
-        let (mut slots, mut surveys) = (Vec::with_capacity(hits.len()), Vec::new());
-        for &Hit { slot, .. } in hits {
-            match (!self.schedule.is_taken(slot)).then(|| self.runner.survey(slot)).flatten() {
-                Some(survey) => surveys.push((slot, survey)),
-                None => slots.push(slot),
-            }
-        }
-        surveys.sort_unstable_by_key(|(_, survey)| survey.edge);
-        for (slot, survey) in &surveys {
-            slots.push(*slot);
-            survey.constants.iter().for_each(|constant| self.search.tokens.add(TokenSource::Code, constant));
+        let all = || hits.iter().map(|hit| hit.slot);
+        let new = all().filter(|&slot| !self.schedule.is_taken(slot));
+        let mut surveys: Vec<_> = new.map(|slot| (slot, self.runner.survey(slot))).collect();
+        surveys.sort_unstable_by_key(|(slot, survey)| (survey.as_ref().map(|survey| survey.edge), *slot));
+        let known = all().filter(|&slot| self.schedule.is_taken(slot));
+        let slots = known.chain(surveys.iter().map(|new| new.0)).collect();
+        let surveys: Vec<_> =
+            surveys.into_iter().filter_map(|(slot, survey)| Some((slot, survey?))).collect();
+        for constant in surveys.iter().flat_map(|(_, survey)| &survey.constants) {
+            self.search.tokens.add(TokenSource::Code, constant);
         }
         self.schedule.add(hits, &surveys);
-        slots.into()
-    }
-
-    fn sorted_hits(&self) -> Vec<Hit> {
-        let mut hits = self.runner.hits().to_vec();
-        hits.sort_unstable_by_key(|hit| hit.slot);
-        hits
+        slots
     }
 }

@@ -232,7 +232,7 @@ impl<'a, R: Runner> Campaign<'a, R> {
     /// A busy machine must not change the course of a repeatable campaign.
     fn second_opinion(&mut self, outcome: Outcome, input: &[u8], limit: Duration) -> Result<Outcome> {
         if outcome == Outcome::TimedOut && self.settings.repeatable {
-            self.runner.run(&self.search.mutators.as_sent(input), limit)
+            self.runner.run_patiently(&self.search.mutators.as_sent(input), limit)
         } else {
             Ok(outcome)
         }

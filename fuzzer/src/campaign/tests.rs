@@ -8,6 +8,7 @@ use nix::libc::{SIGABRT, SIGKILL, SIGSEGV};
 
 use super::fake::{Bench, RUN_TIME, World};
 use crate::mutate::Lengths;
+use crate::stage::Stage;
 
 const FOREVER: Duration = Duration::MAX;
 
@@ -78,6 +79,30 @@ fn trimming_cuts_only_what_makes_no_difference() {
     });
     bench.fuzz(2000, |_| {}).unwrap();
     assert_eq!(bench.inputs("queue")[0], b"KEY!");
+}
+
+#[test]
+fn the_deterministic_stages_skip_the_bytes_that_have_no_effect() {
+    let sweep = |never_sweep| {
+        let mut bench = Bench::new(&[&[b'a'; 500]], |input, world| {
+            let field = input.get(300..304).filter(|_| world.branch(0, input.len() == 500));
+            if let Some(field) = field
+                && world.branch(1, field == b"aaaa") | world.branch(2, field == b"\x7f\xff\xff\xff")
+                && field[0] == 0x7f
+            {
+                world.signal = Some(SIGSEGV);
+            }
+        });
+        let stats = bench.fuzz(4000, |it| {
+            (it.search.options.always_sweep, it.search.options.never_sweep) = (!never_sweep, never_sweep);
+            it.until_crash = true;
+        });
+        (stats.unwrap().history.stages, bench.files("crashes"))
+    };
+    let (stages, crashes) = sweep(false);
+    assert!(crashes[0].to_str().unwrap().ends_with("op:interest"), "{crashes:?}");
+    assert!((200..400).contains(&stages[Stage::Arith].runs), "{stages:?}");
+    assert_eq!(sweep(true).0[Stage::Flip].runs, 0);
 }
 
 #[test]

@@ -104,7 +104,12 @@ impl Session {
     ) -> Result<Event, Lost> {
         let mut since = Instant::now();
         answer.inspect(|&answer| self.shared.answer(answer));
+        let mut is_stopping = false;
         loop {
+            if let Some(patience) = self.patience.as_ref().filter(|_| self.spent >= limit && !is_stopping) {
+                self.spent = patience.time_had(limit).map_or(self.spent, |had| had.min(self.spent));
+            }
+            is_stopping = self.spent >= limit;
             let overdue = self.spent.checked_sub(limit);
             if let Some(overdue) = overdue {
                 if overdue > SERVER_GRACE {

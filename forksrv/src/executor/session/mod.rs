@@ -1,6 +1,7 @@
 //! One started target, with an agent in each of its programs.
 
 mod conversation;
+mod patience;
 mod run;
 
 use std::os::fd::{AsFd, OwnedFd};
@@ -14,6 +15,7 @@ use ptfuzz_abi::mailbox::{End, Event, Settings};
 use ptfuzz_abi::obstacle::Obstacle;
 use rustix::process::{PidfdFlags, pidfd_open};
 
+pub use self::patience::Patience;
 pub use self::run::Report;
 use super::inject;
 use super::output::OutputPipes;
@@ -81,6 +83,8 @@ pub struct Session {
     pub position: usize,
     /// The time that the target has had for it, as far as the fuzzer has seen.
     spent: Duration,
+    /// Set for a run whose wait for its core does not count.
+    pub patience: Option<Patience>,
     /// The observer, which passes from one session to the next.
     pub watch: Option<Watch>,
 }
@@ -141,6 +145,7 @@ impl Session {
             writes_input_ahead: false,
             position: 0,
             spent: Duration::ZERO,
+            patience: None,
             watch,
         };
         session.start_first_agent(worker).map_err(Error::setup("put the agent into the target"))?;
