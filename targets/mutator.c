@@ -81,7 +81,7 @@ unsigned char afl_custom_queue_get(void *state, const char *file) {
 
 unsigned char afl_custom_queue_new_entry(void *state, const char *file, const char *parent) {
     CALLED();
-    if (!state || access(file, R_OK) != 0 || !parent != !strstr(file, ",src:")) abort();
+    if (!state || access(file, R_OK) != 0 || (parent && access(parent, R_OK) != 0)) abort();
     return 0;
 }
 

@@ -83,7 +83,7 @@ fn trimming_cuts_only_what_makes_no_difference() {
 
 #[test]
 fn the_deterministic_stages_skip_the_bytes_that_have_no_effect() {
-    let sweep = |never_sweep| {
+    let sweep = |never_sweep: bool| {
         let mut bench = Bench::new(&[&[b'a'; 500]], |input, world| {
             let field = input.get(300..304).filter(|_| world.branch(0, input.len() == 500));
             if let Some(field) = field
