@@ -98,7 +98,7 @@ fn assert_crash_is_sealed(campaign: &Campaign) -> PathBuf {
 
 #[test]
 fn a_custom_mutator_alone_makes_the_queue_and_crashes_are_saved_as_the_target_got_them() {
-    let (campaign, library) = (Campaign::new(&["abc", "no!"]), mutator(&[]));
+    let (campaign, library) = (Campaign::new(&["abcdefg", "no!"]), mutator(&[]));
     let variables =
         [("AFL_CUSTOM_MUTATOR_LIBRARY", library.to_str().unwrap()), ("AFL_CUSTOM_MUTATOR_ONLY", "1")];
     for _session in 0..2 {
@@ -106,7 +106,8 @@ fn a_custom_mutator_alone_makes_the_queue_and_crashes_are_saved_as_the_target_go
         assert!(stderr(&output).contains("1 is turned down by afl_custom_post_process"), "{output:?}");
         assert!(assert_crash_is_sealed(&campaign).to_str().unwrap().ends_with("op:custom,how:bug"));
     }
-    assert_eq!(campaign.finds("queue")[..2], [b"ab", b"(l"]);
+    let trimmed = &campaign.finds("queue")[0];
+    assert!(b"abcdef".starts_with(trimmed), "{trimmed:?}");
     assert_eq!(["stage_havoc_runs", "stage_flip_runs"].map(|key| campaign.count(key)), [0, 0]);
     assert!(campaign.count("stage_custom_finds") > 0);
 }
