@@ -79,11 +79,6 @@ pub enum Error {
     PlaceNotReached { place: Place, ending: String },
     #[error("{path} read no input, but opened {sockets}; to fuzz it as a daemon, pass --listen {first}")]
     ForgotListen { path: String, sockets: String, first: Listen },
-    #[error(
-        "{path} {ending} before it waited on {socket}, with {sockets} open; check its arguments, and give \
-         --listen a socket that it opens{stderr}"
-    )]
-    SocketNotAwaited { path: String, ending: String, socket: Listen, sockets: String, stderr: String },
     #[error("{path} cannot be fuzzed: {why}")]
     Agent { path: String, why: String },
     #[error("the input has {0} bytes and the limit is {MAX_INPUT_LEN}; cut it shorter")]

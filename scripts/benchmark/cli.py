@@ -3,9 +3,10 @@
 import argparse
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
-from . import corpus_tools, report, seeds
+from . import corpus_tools, daemons, report, seeds
 from .estimate import Estimate, build_estimator, estimate, print_estimates
 from .instrument import instrumented
 from .observer import compare_observer
@@ -15,13 +16,18 @@ from .search import cli as search
 from .shell import CHECKOUT, install_packages, note, output_of
 from .trials import Campaign, Entrant, Replay, Track, fixed_corpus
 
+OTHER_BENCHMARKS: dict[str, Callable[[list[str]], None]] = {
+    "search": search.run,
+    "corpus-tools": corpus_tools.run,
+    "daemons": daemons.run,
+}
 BALLAST = "ballast"
 BALLAST_MEGABYTES = (0, 64)
 
 
 def parse_arguments() -> argparse.Namespace:
     """The command line."""
-    epilog = "`scripts/bench search` and `scripts/bench corpus-tools` have a --help of their own."
+    epilog = f"Other benchmarks, each with a --help of its own: scripts/bench {'|'.join(OTHER_BENCHMARKS)}"
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__, epilog=epilog)
     add_shared_options(parser, [*(program.name for program in BENCH_SET), BALLAST], "ptfuzz-bench")
     add = parser.add_argument
@@ -132,9 +138,7 @@ def run(options: argparse.Namespace) -> None:
 
 def main() -> None:
     """Runs the benchmark."""
-    if sys.argv[1:2] == ["search"]:
-        run_script("bench", lambda: search.run(sys.argv[2:]))
-    elif sys.argv[1:2] == ["corpus-tools"]:
-        run_script("bench", lambda: corpus_tools.run(sys.argv[2:]))
+    if sys.argv[1:] and sys.argv[1] in OTHER_BENCHMARKS:
+        run_script("bench", lambda: OTHER_BENCHMARKS[sys.argv[1]](sys.argv[2:]))
     else:
         run_script("bench", lambda: run(parse_arguments()))

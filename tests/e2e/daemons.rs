@@ -2,16 +2,14 @@
 
 use std::time::Duration;
 
-use forksrv::conversation::{CLIENT_PORT, SEPARATOR};
-use forksrv::{Activation, Executor, Outcome};
+use forksrv::conversation::CLIENT_PORT;
+use forksrv::{Executor, Outcome, Target};
 
 use crate::support::command::Campaign;
+use crate::support::daemons::{STYLES, conversation, has_namespaces, server};
 use crate::support::mode::Mode;
-use crate::support::run::{AMPLE_TIME, Subject};
+use crate::support::run::{AMPLE_TIME, start};
 use crate::support::sample::sample;
-
-const STYLES: [&str; 9] =
-    ["blocking", "select", "poll", "epoll", "epoll-edge", "threads", "forks", "pool", "prefork"];
 
 test_in_every_mode!(
     every_style_gives_each_message_its_reply,
@@ -20,15 +18,8 @@ test_in_every_mode!(
     activated_services_are_served,
 );
 
-fn server(listen: &str, arguments: &[&str]) -> Subject {
-    let mut subject = Subject::new(sample("server"), arguments);
-    subject.target.listen = Some(listen.parse().unwrap());
-    subject
-}
-
 fn talk(executor: &mut Executor, messages: &[&str]) -> (Outcome, String) {
-    let messages: Vec<_> = messages.iter().map(|message| message.as_bytes()).collect();
-    let outcome = executor.run(&messages.join(&SEPARATOR[..]), AMPLE_TIME).unwrap();
+    let outcome = executor.run(&conversation(messages), AMPLE_TIME).unwrap();
     (outcome, String::from_utf8_lossy(executor.replies()).into_owned())
 }
 
@@ -40,8 +31,8 @@ fn sorted_hits(executor: &Executor) -> Vec<(u32, u8)> {
 
 /// `peer` is what the server should see of its client.
 #[track_caller]
-fn check(subject: &Subject, mode: Mode, is_stream: bool, peer: &str) {
-    let (mut executor, name) = (subject.start(mode), &subject.target.args);
+fn check(target: &Target, mode: Mode, is_stream: bool, peer: &str) {
+    let (mut executor, name) = (start(target, mode), &target.args);
     let greeting = if is_stream { "hello\n" } else { "" };
     let mut first_hits = None;
     for _ in 0..2 {
@@ -66,12 +57,18 @@ fn client_at(host: &str) -> String {
 }
 
 fn every_style_gives_each_message_its_reply(mode: Mode) {
+    if !has_namespaces() {
+        return;
+    }
     for style in STYLES {
-        check(&server("tcp:80", &[style, "tcp:80"]), mode, true, &client_at("127.0.0.1"));
+        check(&server("tcp:80", &format!("{style} tcp:80")), mode, true, &client_at("127.0.0.1"));
     }
 }
 
 fn every_kind_of_socket_is_reached(mode: Mode) {
+    if !has_namespaces() {
+        return;
+    }
     for (listen, socket, is_stream, peer) in [
         ("tcp:80", "tcp6:80", true, client_at("::1")),
         ("tcp:80", "tcp46:80", true, client_at("::ffff:127.0.0.1")),
@@ -82,40 +79,43 @@ fn every_kind_of_socket_is_reached(mode: Mode) {
         ("unix:@sample", "unix:@sample", true, "unix 0".into()),
         ("unix:/run/sample", "unixgram:/run/sample", false, "unix 0".into()),
     ] {
-        check(&server(listen, &["epoll", socket]), mode, is_stream, &peer);
+        check(&server(listen, &format!("epoll {socket}")), mode, is_stream, &peer);
     }
 }
 
 fn habits_of_daemons_change_nothing(mode: Mode) {
-    let habits =
-        ["background", "pid=/run/sample.pid", "log=/var/log/sample", "options", "timer", "housekeeper"];
+    if !has_namespaces() {
+        return;
+    }
+    let habits = "background pid=/run/sample.pid log=/var/log/sample options timer housekeeper";
     for style in ["blocking", "epoll", "prefork"] {
-        let subject = server("tcp:80", &[&[style, "tcp:80"], &habits[..]].concat());
-        check(&subject, mode, true, &client_at("127.0.0.1"));
+        check(&server("tcp:80", &format!("{style} tcp:80 {habits}")), mode, true, &client_at("127.0.0.1"));
     }
     assert!(!std::path::Path::new("/run/sample.pid").exists());
 }
 
 fn activated_services_are_served(mode: Mode) {
-    for (activation, arguments) in
-        [(Activation::Inetd, ["inetd", "-"]), (Activation::Systemd, ["poll", "systemd"])]
-    {
+    if !has_namespaces() {
+        return;
+    }
+    for arguments in ["inetd -", "poll systemd"] {
         for (listen, peer) in [
             ("tcp:79", client_at("127.0.0.1")),
             ("udp:79", client_at("127.0.0.1")),
             ("unix:/run/sample", "unix 0".into()),
         ] {
-            let mut subject = server(listen, &arguments);
-            subject.target.activation = Some(activation);
-            check(&subject, mode, !listen.starts_with("udp"), &peer);
+            check(&server(listen, arguments), mode, !listen.starts_with("udp"), &peer);
         }
     }
 }
 
 #[test]
 fn more_than_a_socket_holds_goes_through_both_ways() {
+    if !has_namespaces() {
+        return;
+    }
     for style in ["blocking", "epoll-edge", "forks"] {
-        let mut executor = server("tcp:80", &[style, "tcp:80"]).start(Mode::USUAL);
+        let mut executor = start(&server("tcp:80", &format!("{style} tcp:80")), Mode::USUAL);
         let (_, replies) = talk(&mut executor, &["bulk"; 8]);
         assert_eq!(replies.len(), "hello\n".len() + (8 << 20), "{style}");
         let (_, replies) = talk(&mut executor, &[&"x".repeat(8 << 20), "quit"]);
@@ -125,8 +125,11 @@ fn more_than_a_socket_holds_goes_through_both_ways() {
 
 #[test]
 fn a_daemon_that_spins_times_out_and_the_next_run_is_fresh() {
+    if !has_namespaces() {
+        return;
+    }
     for style in ["epoll", "pool", "forks"] {
-        let mut executor = server("tcp:80", &[style, "tcp:80"]).start(Mode::USUAL);
+        let mut executor = start(&server("tcp:80", &format!("{style} tcp:80")), Mode::USUAL);
         assert_eq!(executor.run(b"spin", Duration::from_millis(50)).unwrap(), Outcome::TimedOut);
         assert_eq!(talk(&mut executor, &["a"]), (Outcome::Exited(0), "hello\nok 1\n".into()), "{style}");
     }
@@ -134,7 +137,10 @@ fn a_daemon_that_spins_times_out_and_the_next_run_is_fresh() {
 
 #[test]
 fn timers_and_housekeeping_stay_out_of_the_coverage() {
-    let mut executor = server("tcp:80", &["epoll", "tcp:80", "timer", "housekeeper"]).start(Mode::USUAL);
+    if !has_namespaces() {
+        return;
+    }
+    let mut executor = start(&server("tcp:80", "epoll tcp:80 timer housekeeper"), Mode::USUAL);
     let mut slots_after = |messages: usize| {
         talk(&mut executor, &vec!["a"; messages]);
         sorted_hits(&executor).into_iter().map(|(slot, _)| slot).collect::<Vec<_>>()
@@ -145,9 +151,12 @@ fn timers_and_housekeeping_stay_out_of_the_coverage() {
 
 #[test]
 fn the_sockets_that_a_daemon_opened_are_named() {
+    if !has_namespaces() {
+        return;
+    }
     for (options, arguments, expected) in [
-        (&["--listen", "tcp:81"][..], &["epoll", "tcp:80"][..], "with tcp:80 open"),
-        (&["--listen", "udp:80"], &["prefork", "tcp:80", "background", "timer"], "with tcp:80 open"),
+        (&["--listen", "tcp:81"][..], &["epoll", "tcp:80"][..], "has opened: tcp:80"),
+        (&["--listen", "udp:80"], &["prefork", "tcp:80", "background", "timer"], "has opened: tcp:80"),
         (&["--listen", "tcp:80"], &["no-such-style"], "usage: server"),
         (&[], &["epoll", "udp:53", "background"], "pass --listen udp:53"),
         (&[], &["blocking", "tcp:80"], "pass --listen tcp:80"),
@@ -160,15 +169,21 @@ fn the_sockets_that_a_daemon_opened_are_named() {
 
 #[test]
 fn a_port_that_is_taken_on_the_host_is_left_alone() {
+    if !has_namespaces() {
+        return;
+    }
     let real_service = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     real_service.set_nonblocking(true).unwrap();
     let socket = format!("tcp:{}", real_service.local_addr().unwrap().port());
-    check(&server(&socket, &["epoll", &socket]), Mode::USUAL, true, &client_at("127.0.0.1"));
+    check(&server(&socket, &format!("epoll {socket}")), Mode::USUAL, true, &client_at("127.0.0.1"));
     assert!(real_service.accept().is_err());
 }
 
 #[test]
 fn a_fault_behind_three_messages_is_found_and_confirmed_in_every_style() {
+    if !has_namespaces() {
+        return;
+    }
     let activated = [(["inetd", "-"], "inetd"), (["epoll", "systemd"], "systemd")];
     let plain = STYLES.map(|style| ([style, "tcp:80"], ""));
     for (arguments, activation) in plain.into_iter().chain(activated) {

@@ -28,6 +28,7 @@ mod ordinary_user;
 mod places;
 mod pt;
 mod random_programs;
+mod recipes;
 mod runtimes;
 mod sandbox;
 mod screen;

@@ -10,7 +10,7 @@ use forksrv::Outcome::{Crashed, Exited, TimedOut};
 use forksrv::{Error, Native, Outcome, SandboxKind, Target};
 use nix::libc::SIGSEGV;
 
-use crate::support::daemons::{PACKAGED, STYLES, conversation, has_namespaces, server};
+use crate::support::daemons::{STYLES, conversation, has_namespaces, server};
 use crate::support::folder;
 use crate::support::kinds::under;
 use crate::support::run::AMPLE_TIME;
@@ -148,19 +148,4 @@ fn without_a_sandbox_only_the_daemons_own_socket_is_talked_to() {
     assert!(said.ends_with(&format!("opened: {name}")), "{said}");
     other.set_nonblocking(true).unwrap();
     assert_eq!(other.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
-}
-
-#[test]
-fn packaged_daemons_answer() {
-    for daemon in PACKAGED.iter().filter(|_| has_namespaces()) {
-        let Some(target) = daemon.target() else { continue };
-        let native = Native::new(&target).unwrap();
-        for steady in [true, false] {
-            let run = native.run(&conversation(daemon.messages), AMPLE_TIME, steady);
-            let run = run.unwrap_or_else(|error| panic!("{error}"));
-            let answers = run.replies.windows(daemon.reply.len()).any(|part| part == daemon.reply);
-            let (command, replies) = (daemon.command, run.replies.escape_ascii());
-            assert!(run.outcome == Exited(0) && answers, "{command}: {:?}, {replies}", run.outcome);
-        }
-    }
 }

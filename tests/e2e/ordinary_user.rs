@@ -14,8 +14,9 @@ const REPEATED: &[&str] = &[
     "crash_reports::",
     "crashes::",
     "endings::",
-    "native_daemons::",
+    "daemons::",
     "observer::",
+    "recipes::",
     "runtimes::",
     "sandbox::",
     "steadiness::",
@@ -35,7 +36,11 @@ fn all_of_this_holds_for_nobody() {
     let tests = std::env::current_exe().unwrap();
     // Were this process to write the copies, a child of another test could still hold them open.
     succeed(
-        Command::new("cp").arg("-r").args([&tests, &ptfuzz_path(), &in_checkout("targets")]).arg(home.path()),
+        Command::new("cp")
+            .arg("-r")
+            .args([&tests, &ptfuzz_path()])
+            .args(["targets", "examples", "docs"].map(in_checkout))
+            .arg(home.path()),
     );
     // Root's Rust toolchain is in root's home.
     if let Some((_work, built)) = build_with(RUST_SAMPLE) {

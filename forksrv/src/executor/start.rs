@@ -60,7 +60,8 @@ pub fn start_session(
     } else if stderr.contains("error while loading shared libraries") {
         Error::MissingLibrary { path, stderr }
     } else if let Some(socket) = config.target.listen.clone() {
-        Error::SocketNotAwaited { path, ending, socket, sockets: list(&sockets), stderr }
+        // The native run has got further, or it would have said why not.
+        Error::Agent { path, why: format!("under ptfuzz it {ending} before it waited on {socket}") }
     } else if let Some(input) = config.target.input_path.as_ref().filter(|_| !config.target.has_placeholder())
     {
         Error::InputPathNotOpened { path, ending, input: printable_path(input), stderr }

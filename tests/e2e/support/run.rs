@@ -57,6 +57,18 @@ impl Run {
     }
 }
 
+/// An executor that captures output.
+pub fn start(target: &Target, mode: Mode) -> Executor {
+    let config = Config {
+        target: target.clone(),
+        tracer: Some(mode.tracer),
+        reset: Some(mode.reset),
+        output: Output::Capture,
+        ..Config::default()
+    };
+    Executor::start(&config).unwrap_or_else(|error| panic!("{mode}: {error}"))
+}
+
 /// A command line whose native and fuzzed runs see their input at the same path.
 pub struct Subject {
     pub target: Target,
@@ -87,14 +99,7 @@ impl Subject {
     }
 
     pub fn start(&self, mode: Mode) -> Executor {
-        let config = Config {
-            target: self.target.clone(),
-            tracer: Some(mode.tracer),
-            reset: Some(mode.reset),
-            output: Output::Capture,
-            ..Config::default()
-        };
-        Executor::start(&config).unwrap_or_else(|error| panic!("{mode}: {error}"))
+        start(&self.target, mode)
     }
 
     /// Puts `input` in place and returns the command that runs the untouched program on it.
