@@ -120,9 +120,11 @@ const VARIABLES: &[(&[&str], Effect)] = &[
     (
         &[
             "AFL_BENCH_UNTIL_CRASH",
+            "AFL_CMIN_",
             "AFL_CRASH_EXITCODE",
             "AFL_CUSTOM_MUTATOR_LIBRARY",
             "AFL_CUSTOM_MUTATOR_ONLY",
+            "AFL_DISABLE_TRIM",
             "AFL_EXIT_ON_TIME",
             "AFL_HANG_TMOUT",
             "AFL_INPUT_LEN_M",
@@ -140,6 +142,7 @@ const VARIABLES: &[(&[&str], Effect)] = &[
             "AFL_FAST_CAL",
             "AFL_I_DONT_CARE_ABOUT_MISSING_CRASHES",
             "AFL_IGNORE_",
+            "AFL_IMPORT_FIRST",
             "AFL_INST_LIBS",
             "AFL_MAP_SIZE",
             "AFL_PATH",

@@ -48,10 +48,13 @@ class Duel:
         log = f"{'ptfuzz' if ours else 'afl'}-{tool}.log"
         return self.track.run([*name, *TIME_LIMIT, *options, "--", *target], scratch, log).cpu_seconds
 
-    def edges(self, corpus: str, scratch: Path) -> int:
-        """How many of the untouched binary's edges a folder covers."""
-        self.run("showmap", ["-q", "-C", "-i", corpus, "-o", "edges"], scratch, ours=True)
-        return len((scratch / "edges").read_text().splitlines())
+    def lost_edges(self, kept: str, scratch: Path, *, ours: bool) -> int:
+        """How many edges of one side's own build the corpus has, and the folder `kept` has not."""
+        edges = []
+        for folder in ("corpus", kept):
+            self.run("showmap", ["-q", "-C", "-e", "-i", folder, "-o", "edges"], scratch, ours=ours)
+            edges.append(set((scratch / "edges").read_text().splitlines()))
+        return len(edges[0] - edges[1])
 
 
 def pad(queue: Sequence[bytes], files: int) -> list[bytes]:
@@ -67,7 +70,7 @@ def pad(queue: Sequence[bytes], files: int) -> list[bytes]:
 
 
 def compare_cmin(duel: Duel, corpus: Sequence[bytes]) -> tuple[Result, Result, str]:
-    """Our result, AFL's, and the edges of the corpus and of what each has kept."""
+    """Our result, AFL's, and the edges that each has lost, also with our -e."""
     with folder_in_memory() as scratch:
         (scratch / "corpus").mkdir()
         for index, content in enumerate(corpus):
@@ -76,8 +79,10 @@ def compare_cmin(duel: Duel, corpus: Sequence[bytes]) -> tuple[Result, Result, s
         for kept in ("ours", "theirs"):
             seconds = duel.run("cmin", ["-i", "corpus", "-o", kept], scratch, ours=kept == "ours")
             results.append(Result(seconds, len(list((scratch / kept).iterdir()))))
-        edges = [duel.edges(folder, scratch) for folder in ("corpus", "ours", "theirs")]
-    return results[0], results[1], ", ".join(map(str, edges))
+        duel.run("cmin", ["-e", "-i", "corpus", "-o", "plain"], scratch, ours=True)
+        lost = [duel.lost_edges(kept, scratch, ours=kept != "theirs") for kept in ("ours", "theirs", "plain")]
+        plain = len(list((scratch / "plain").iterdir()))
+    return results[0], results[1], f"{lost[0]}, {lost[1]}; {plain} files, {lost[2]} lost"
 
 
 def compare_tmin(duel: Duel, inputs: Sequence[bytes]) -> tuple[Result, Result, str]:
@@ -128,5 +133,5 @@ def run(arguments: Sequence[str]) -> None:
         note(f"{program.name}: cmin and tmin")
         cmin[program.name] = compare_cmin(duel, pad(queue, options.files))
         tmin[program.name] = compare_tmin(duel, pad(queue, options.inputs))
-    print_results(f"cmin on {options.files} files", "files", "edges before, and kept by each", cmin)
+    print_results(f"cmin on {options.files} files", "files", "edges lost by each; ptfuzz -e", cmin)
     print_results(f"tmin on {options.inputs} inputs, keeping their coverage", "bytes", "bytes before", tmin)

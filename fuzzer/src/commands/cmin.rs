@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::FalseyValueParser;
 use forksrv::{Executor, MAX_INPUT_LEN, Outcome, Tracer};
 use tracing::warn;
 
@@ -37,10 +38,11 @@ pub struct Args {
     #[arg(short = 'e')]
     edges_only: bool,
     /// Use only the files that crash
-    #[arg(short = 'C')]
+    #[arg(short = 'C', env = "AFL_CMIN_CRASHES_ONLY", value_parser = FalseyValueParser::new())]
     only_crashes: bool,
     /// Also use the files that crash or time out
-    #[arg(short = 'A', conflicts_with = "only_crashes")]
+    #[arg(short = 'A', env = "AFL_CMIN_ALLOW_ANY", value_parser = FalseyValueParser::new())]
+    #[arg(conflicts_with = "only_crashes")]
     allow_all: bool,
     #[command(flatten)]
     target: TargetOptions,

@@ -44,14 +44,19 @@ pub fn manual(mut grammar: Command) -> Result<ExitCode> {
 
 fn describe(command: &Command, page: &mut Vec<u8>) -> io::Result<()> {
     let man = Man::new(command.clone());
-    man.render_synopsis_section(page)?;
+    let usage = command.clone().render_usage().to_string();
+    verbatim("SYNOPSIS", usage.trim_start_matches("Usage:").lines().map(str::trim), page)?;
     man.render_description_section(page)?;
     man.render_options_section(page)?;
-    // Examples keep their lines, which the crate would run together.
-    let mut notes = Roff::new();
-    notes.control("SH", ["NOTES"]).control("nf", []);
-    for line in command.get_after_help().map(ToString::to_string).unwrap_or_default().lines() {
-        notes.text([roman(line)]);
+    verbatim("NOTES", command.get_after_help().map(ToString::to_string).unwrap_or_default().lines(), page)
+}
+
+/// A section that keeps its lines, which the crate would run together.
+fn verbatim<'a>(title: &str, lines: impl Iterator<Item = &'a str>, page: &mut Vec<u8>) -> io::Result<()> {
+    let mut section = Roff::new();
+    section.control("SH", [title]).control("nf", []);
+    for line in lines {
+        section.text([roman(line)]);
     }
-    notes.control("fi", []).to_writer(page)
+    section.control("fi", []).to_writer(page)
 }

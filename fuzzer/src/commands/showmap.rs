@@ -14,6 +14,7 @@ use forksrv::{Executor, Hit, MAX_INPUT_LEN, Outcome, Output, Program, Target};
 use super::tool;
 use crate::inputs::Form;
 use crate::options::{TargetOptions, reset_name, tracer_name};
+use crate::progress::Progress;
 use crate::{coverage, inputs, text};
 
 /// How many small inputs are read before they are run.
@@ -91,6 +92,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let batches = args.combine && args.quiet && !args.format.raw && !args.format.edges;
     let is_small = |input: &Vec<u8>| input.len() < 1 << 16;
     let (mut unread, mut waiting, mut done) = (files.iter(), Vec::new(), 0);
+    // Anything else that is printed would run into the bar.
+    let progress = (args.quiet && files.len() > 1 && !is_stream).then(|| Progress::new("running", files.len()));
     while done < files.len() {
         while (waiting.is_empty()
             || batches && waiting.len() < READ_AHEAD && waiting.last().is_some_and(is_small))
@@ -106,6 +109,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         totals.add(runs, outcome, started.elapsed());
         waiting.drain(..runs);
         done += runs;
+        progress.iter().for_each(|progress| progress.advance(runs));
         let file = &files[done - 1];
         if !args.quiet {
             report(&executor, file.as_deref().filter(|_| args.inputs.is_some()), outcome)?;
@@ -126,6 +130,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             written.with_context(|| cannot_write(&args.output))?;
         }
     }
+    drop(progress);
     if args.combine {
         let hits: Vec<Hit> =
             (0..).zip(union).map(|(slot, count)| Hit { slot, count }).filter(|hit| hit.count != 0).collect();
