@@ -23,6 +23,9 @@ pub struct SearchOptions {
     /// Give every entry the deterministic stages in full, whether they pay or not
     #[arg(short = 'D', conflicts_with = "never_sweep")]
     pub always_sweep: bool,
+    /// Leave the queue's files as they were found
+    #[arg(long, env = "AFL_DISABLE_TRIM", value_parser = clap::builder::FalseyValueParser::new())]
+    pub no_trim: bool,
     /// For measuring only: let edges share slots as they do under AFL's hash in 64 KiB
     #[arg(long, hide = true)]
     pub colliding_map: bool,

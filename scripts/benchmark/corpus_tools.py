@@ -108,7 +108,15 @@ def print_results(title: str, unit: str, extra: str, results: dict[str, tuple[Re
         times = [f"{ours.cpu_seconds:.2f}", f"{theirs.cpu_seconds:.2f}", f"{ratios[name]:.1f}x"]
         rows.append([name, *times, str(ours.size), str(theirs.size), remark])
     rows.append(["median", "", "", f"{statistics.median(ratios.values()):.1f}x", "", "", ""])
-    header = ["program", "ptfuzz, CPU s", "AFL++, CPU s", "faster", f"ptfuzz, {unit}", f"AFL++, {unit}", extra]
+    header = [
+        "program",
+        "ptfuzz, CPU s",
+        "AFL++, CPU s",
+        "faster",
+        f"ptfuzz, {unit}",
+        f"AFL++, {unit}",
+        extra,
+    ]
     print_table(title, header, rows)
 
 

@@ -26,7 +26,10 @@ def record(command: Sequence[str]) -> str:
     termios.tcsetwinsize(slave, (ROWS, COLUMNS))
     env = {"TERM": "xterm"} | {name: os.environ[name] for name in ("PATH", "HOME")}
     output = b""
-    with folder_in_memory() as folder, subprocess.Popen(command, cwd=folder, env=env, stdout=slave, stderr=slave) as child:
+    with (
+        folder_in_memory() as folder,
+        subprocess.Popen(command, cwd=folder, env=env, stdout=slave, stderr=slave) as child,
+    ):
         os.close(slave)
         # A terminal with no writer left gives an error, not an end of file.
         with suppress(OSError):
@@ -45,7 +48,14 @@ def run() -> None:
     options = parser.parse_args()
     program = next(program for program in BENCH_SET if program.name == options.programs[0])
     install_packages([program.package])
-    settings = ["-i", str(seeds.write(program.name, options.work)), "-V", str(options.seconds), "-b", str(options.core)]
+    settings = [
+        "-i",
+        str(seeds.write(program.name, options.work)),
+        "-V",
+        str(options.seconds),
+        "-b",
+        str(options.core),
+    ]
     output = record([str(ptfuzz_executable(options)), *settings, program.name, *program.arguments])
     picture = CHECKOUT / "docs/screen.svg"
     picture.write_text(draw(last_screen(output, COLUMNS, ROWS)))

@@ -35,7 +35,9 @@ def draw(grid: Grid) -> str:
     texts = []
     for row, cells in enumerate(grid):
         x, y = MARGIN, MARGIN + row * HEIGHT
-        for (shape, style), group in groupby(cells, lambda cell: (cell[0] * (not cell[0].isascii()), cell[1])):
+        for (shape, style), group in groupby(
+            cells, lambda cell: (cell[0] * (not cell[0].isascii()), cell[1])
+        ):
             text, ink = "".join(character for character, _ in group), colour_of(style)
             length = len(text) * WIDTH
             if shape == "─":
@@ -54,12 +56,15 @@ def draw(grid: Grid) -> str:
                 weight = ' font-weight="bold"' * style.bold
                 left, words = x + length - len(text.lstrip()) * WIDTH, text.strip()
                 place = f'x="{left}" y="{y + 12}" textLength="{len(words) * WIDTH}"'
-                texts.append(f'<text {place} fill="{ink}"{weight} xml:space="preserve">{escape(words)}</text>')
+                texts.append(
+                    f'<text {place} fill="{ink}"{weight} xml:space="preserve">{escape(words)}</text>'
+                )
             x += length
     width, height = len(grid[0]) * WIDTH + 2 * MARGIN, len(grid) * HEIGHT + 2 * MARGIN
     font = 'font-family="DejaVu Sans Mono, Menlo, Consolas, monospace" font-size="13.3"'
+    size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" {font}>',
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>',
         f'<rect width="{width}" height="{height}" rx="8" fill="{BACKGROUND}"/>',
         *(f'<path fill="none" stroke="{ink}" d="{path}"/>' for ink, path in strokes.items()),
         *(f'<path fill="{ink}" d="{path}"/>' for ink, path in fills.items()),

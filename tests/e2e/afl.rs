@@ -53,6 +53,17 @@ fn variables_reach_the_target_and_end_a_dry_campaign() {
 }
 
 #[test]
+fn trimming_can_be_turned_off() {
+    let seed = "a".repeat(100);
+    for (value, is_whole) in [("1", true), ("", false)] {
+        let campaign = Campaign::new(&[&seed]);
+        let mut command = campaign.command(&["-E", "300", "-t", "5000"], &sample("magic"), &[]);
+        log_of(command.env("AFL_DISABLE_TRIM", value).output().unwrap());
+        assert_eq!(campaign.finds("queue")[0] == seed.as_bytes(), is_whole);
+    }
+}
+
+#[test]
 fn exploring_a_crash_queues_only_crashes() {
     let campaign = Campaign::new(&["a0", "zz"]);
     campaign.finish(&["-C", "-E", "1500", "-G", "2", "-t", "5000"], &sample("bugs"), &[]);

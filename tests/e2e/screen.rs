@@ -35,6 +35,10 @@ struct OnTerminal {
 
 impl OnTerminal {
     fn start(campaign: &Campaign, program: &Path, variables: &[(&str, &str)]) -> Self {
+        Self::with_limit("5000", campaign, program, variables)
+    }
+
+    fn with_limit(millis: &str, campaign: &Campaign, program: &Path, variables: &[(&str, &str)]) -> Self {
         let (mut master, mut slave) = (0, 0);
         // SAFETY: the call writes two descriptors that nothing else owns, and takes null for the rest.
         let (master, slave) = unsafe {
@@ -45,7 +49,7 @@ impl OnTerminal {
         for end in [&master, &slave] {
             fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).unwrap();
         }
-        let mut command = campaign.command(&["-t", "5000", "--no-observer"], program, &["@@"]);
+        let mut command = campaign.command(&["-t", millis, "--no-observer"], program, &["@@"]);
         command
             .env("TERM", "xterm")
             .env_remove("NO_COLOR")
@@ -135,6 +139,20 @@ fn an_error_is_printed_after_the_screen() {
         status.code() == Some(1) && after.contains("error: ") && after.contains("cannot write"),
         "{after}"
     );
+}
+
+#[test]
+fn a_warning_waits_until_the_screen_has_closed() {
+    // The screen opens while the first seed hangs, and the warning comes after the native run.
+    let campaign = Campaign::new(&["pause", "aaa"]);
+    let mut terminal = OnTerminal::with_limit("600", &campaign, &sample("endings"), &[]);
+    terminal.expect(DRAWN);
+    let stats = campaign.out().join("default/fuzzer_stats");
+    wait_until("the seeds have been run", || (terminal.output(), stats.exists()).1);
+    terminal.signal(Signal::SIGINT);
+    let after = terminal.end().1;
+    let before = terminal.output().split(ENTER).next().unwrap().to_owned();
+    assert!([&before, &after].iter().any(|text| text.contains("WARN skipping a seed: 0 hangs")), "{after}");
 }
 
 #[test]

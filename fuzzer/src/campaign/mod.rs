@@ -231,6 +231,7 @@ impl<'a, R: Runner> Campaign<'a, R> {
 
     /// A busy machine must not change the course of a repeatable campaign.
     fn second_opinion(&mut self, outcome: Outcome, input: &[u8], limit: Duration) -> Result<Outcome> {
+        self.reporter.timeouts += u64::from(outcome == Outcome::TimedOut && limit == self.time_limit);
         if outcome == Outcome::TimedOut && self.settings.repeatable {
             self.runner.run_patiently(&self.search.mutators.as_sent(input), limit)
         } else {
@@ -250,7 +251,6 @@ impl<'a, R: Runner> Campaign<'a, R> {
         let timeout = if outcome == Outcome::TimedOut { ledger::ESTIMATED_TIMEOUT } else { 0 };
         let cost = estimate.map_or(time.max(1), |estimate| estimate + timeout);
         self.history.runs += runs as u64;
-        self.reporter.timeouts += u64::from(outcome == Outcome::TimedOut);
         self.history.stages[self.stage].runs += runs as u64;
         self.rations.spend(self.stage, cost);
         self.spend(cost, time);

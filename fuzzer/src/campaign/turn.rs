@@ -47,7 +47,8 @@ impl<R: Runner> Campaign<'_, R> {
         self.length_limit.update(self.history.runs, self.runs_at_last_find);
         self.rations.fade();
 
-        if !self.corpus.entries()[turn.index].trimmed && self.rations.allows(Stage::Trim) {
+        let wants_trim = !self.corpus.entries()[turn.index].trimmed && !self.search.options.no_trim;
+        if wants_trim && self.rations.allows(Stage::Trim) {
             self.in_stage(Stage::Trim, |it| it.trim(baseline, &mut stock.parent))?;
         }
         self.sweep(baseline, &mut stock.parent, candidates)?;

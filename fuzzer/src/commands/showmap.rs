@@ -93,7 +93,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let is_small = |input: &Vec<u8>| input.len() < 1 << 16;
     let (mut unread, mut waiting, mut done) = (files.iter(), Vec::new(), 0);
     // Anything else that is printed would run into the bar.
-    let progress = (args.quiet && files.len() > 1 && !is_stream).then(|| Progress::new("running", files.len()));
+    let progress =
+        (args.quiet && files.len() > 1 && !is_stream).then(|| Progress::new("running", files.len()));
     while done < files.len() {
         while (waiting.is_empty()
             || batches && waiting.len() < READ_AHEAD && waiting.last().is_some_and(is_small))

@@ -92,7 +92,7 @@ pub struct Stats {
     pub is_fuzzing: bool,
     pub session_time: Duration,
     pub session_runs: u64,
-    /// Runs of this session that reached their time limit.
+    /// Runs of this session that reached the full time limit.
     pub timeouts: u64,
     /// Since the last find, or else since the seeds were run.
     pub since_find: Duration,

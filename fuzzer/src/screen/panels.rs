@@ -165,7 +165,8 @@ pub fn stages(stats: &Stats, area: Rect, buffer: &mut Buffer) {
         ])
     });
     let heading = Row::new(["", "time", "runs", "finds"].map(|name| right(name.into()))).style(FAINT);
-    let widths = [Fill(1), Length(bar_width + 4), Length(5), Length(5)];
+    let figure = Length(5 + u16::from(bar_width > 0));
+    let widths = [Fill(1), Length(bar_width + 4), figure, figure];
     Widget::render(Table::new(rows, widths).header(heading), inside, buffer);
 }
 
