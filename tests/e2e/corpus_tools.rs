@@ -101,3 +101,21 @@ fn a_campaign_lends_its_target_and_cmin_keeps_all_its_coverage() {
     assert_eq!(pairs_of(&small), pairs_of(seed));
     assert_eq!(tool("tmin -m 5", seed, &small, None).status.code(), Some(1));
 }
+
+#[test]
+fn both_tools_take_conversations() {
+    let conversation = |messages: &[&str]| {
+        messages
+            .iter()
+            .fold("ptfuzz conversation\n".to_owned(), |text, message| text + &format!("{message:?}\n"))
+    };
+    let server = ("server", &["blocking", "tcp:8080"][..]);
+    let crash = conversation(&["peer", "HI there", "ID me", "GO on", "quit"]);
+    let result = tmin("--listen tcp:8080 -t 5000", crash.as_bytes(), server).0;
+    assert_eq!(result, conversation(&["HI", "ID", "GO"]));
+
+    let [short, long] = [["HI", "x"], ["HI", "x, at length"]].map(|messages| conversation(&messages));
+    let (corpus, kept) = (Campaign::new(&[&long, &short, &crash]), folder());
+    assert!(tool("cmin --listen tcp:8080", &corpus.seeds(), kept.path(), Some(server)).status.success());
+    assert_eq!(files_in(kept.path()), [kept.path().join("1")]);
+}

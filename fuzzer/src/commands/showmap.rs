@@ -2,14 +2,13 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use collafl_tables::{Location, SlotMap};
-use forksrv::{Executor, Hit, MAX_INPUT_LEN, Outcome, Output, Program, Target};
+use forksrv::{Executor, Hit, MAX_INPUT_LEN, Outcome, Output, Target};
 
 use super::tool;
 use crate::inputs::Form;
@@ -73,7 +72,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None if form == Form::Conversation => vec![None],
         None => vec![claim_named_input(&mut config.target)],
     };
-    refuse_to_overwrite(&args.output, args.inputs.iter().chain(files.iter().flatten()), &config.target)?;
+    tool::refuse_to_overwrite(
+        &args.output,
+        args.inputs.iter().chain(files.iter().flatten()),
+        &config.target,
+    )?;
     let is_stream = args.output == Path::new("-")
         || args.output.metadata().is_ok_and(|output| !output.is_dir() && !output.is_file());
     let mirrored_root = args.inputs.as_deref().filter(|root| root.is_dir() && !args.combine && !is_stream);
@@ -141,29 +144,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         totals.print(&executor)?;
     }
     Ok(totals.exit_code())
-}
-
-/// Fails if `output` is one of the inputs, the program, or a file that its arguments name.
-fn refuse_to_overwrite<'a>(
-    output: &Path,
-    inputs: impl Iterator<Item = &'a PathBuf>,
-    target: &Target,
-) -> Result<()> {
-    let identity = |path: &Path| {
-        let found = path.metadata().ok().filter(|found| found.is_file() || found.is_dir())?;
-        Some((found.dev(), found.ino()))
-    };
-    let Some(output) = identity(output) else { return Ok(()) };
-    let program = Program::resolve(target)?;
-    let named = target.args.iter().map(PathBuf::from).filter(|path| path.is_file());
-    for path in inputs.cloned().chain(named).chain([program.root().on_host(program.path())]) {
-        ensure!(
-            identity(&path) != Some(output),
-            "the map would overwrite {}; choose another -o",
-            text::path(&path)
-        );
-    }
-    Ok(())
 }
 
 /// With no `@@` or `-f`, takes the last argument that names a regular file for the input, and returns it.

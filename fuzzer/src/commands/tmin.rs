@@ -127,6 +127,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let folder = args.output.parent().filter(|folder| *folder != Path::new(""));
     ensure!(!args.output.is_dir() && folder.is_none_or(Path::is_dir), cannot_write());
 
+    // As with `afl-tmin`, the result may take the place of the input.
+    tool::refuse_to_overwrite(&args.output, [].iter(), &config.target)?;
     let executor = Executor::start(&config)?;
     let mut bench = Bench { executor, seen: VirginMap::default(), edges_only: args.edges_only };
     let mut limit = args.time_limit.unwrap_or(DEFAULT_TIME_LIMIT);

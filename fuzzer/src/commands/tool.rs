@@ -1,11 +1,12 @@
 //! What `showmap`, `cmin` and `tmin` share.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Arg;
-use forksrv::Config;
+use forksrv::{Config, Program, Target};
 
 use crate::options::{self, TargetOptions};
 use crate::output::SavedCampaign;
@@ -59,4 +60,27 @@ pub fn config_for(options: TargetOptions, input: &Path, paths: &mut [&mut PathBu
         reset: config.reset.or(recorded.reset),
         ..recorded
     })
+}
+
+/// Fails if `output` is one of the inputs, the program, or a file that its arguments name.
+pub fn refuse_to_overwrite<'a>(
+    output: &Path,
+    inputs: impl Iterator<Item = &'a PathBuf>,
+    target: &Target,
+) -> Result<()> {
+    let identity = |path: &Path| {
+        let found = path.metadata().ok().filter(|found| found.is_file() || found.is_dir())?;
+        Some((found.dev(), found.ino()))
+    };
+    let Some(output) = identity(output) else { return Ok(()) };
+    let program = Program::resolve(target)?;
+    let named = target.args.iter().map(PathBuf::from).filter(|path| path.is_file());
+    for path in inputs.cloned().chain(named).chain([program.root().on_host(program.path())]) {
+        ensure!(
+            identity(&path) != Some(output),
+            "the result would overwrite {}; choose another -o",
+            text::path(&path)
+        );
+    }
+    Ok(())
 }
