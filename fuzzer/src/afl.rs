@@ -170,6 +170,7 @@ const VARIABLES: &[(&[&str], Effect)] = &[
     (&["AFL_EXIT_WHEN_DONE"], Effect::Missed("to stop once finds dry up, pass --until-dry SECONDS")),
     (&["AFL_BENCH_JUST_ONE"], Effect::Missed("to run only the seeds, pass -E 1")),
     (&["AFL_PYTHON_MODULE"], Effect::Missed("a custom mutator has to be a shared library")),
+    (&["AFL_SYNC_TIME"], Effect::Missed("the period is --sync-every SECONDS")),
     (&["AFL_STATSD"], Effect::Missed("for monitoring, poll ptfuzz status --json")),
     (&["QEMU_LD_PREFIX"], Effect::Missed("pass the folder to --rootfs")),
     (&["QEMU_SET_ENV"], Effect::Missed("pass each variable to --env")),
