@@ -1,7 +1,7 @@
 //! The socket on which a daemon takes its input.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use crate::printable_path;
@@ -24,6 +24,16 @@ pub enum Activation {
     Inetd,
     /// Descriptor 3 is the listening socket, as `LISTEN_FDS` says.
     Systemd,
+}
+
+impl Listen {
+    /// The socket's path, unless it has no file.
+    pub(crate) fn file(&self) -> Option<&Path> {
+        match self {
+            Self::Unix(path) if !path.as_os_str().as_encoded_bytes().starts_with(b"@") => Some(path),
+            _ => None,
+        }
+    }
 }
 
 impl FromStr for Listen {

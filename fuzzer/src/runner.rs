@@ -121,6 +121,7 @@ impl Runner for LiveRunner {
     }
 
     fn run_natively(&mut self, input: &[u8], limit: Duration) -> Result<NativeRun> {
+        self.executor.make_way();
         let mut run = self.native.run(input, limit, false)?;
         if run.outcome == Outcome::TimedOut
             && !self.ends_natively
@@ -132,6 +133,7 @@ impl Runner for LiveRunner {
     }
 
     fn confirm(&mut self, input: &[u8], limit: Duration) -> Result<NativeRun> {
+        self.executor.make_way();
         Ok(self.native.confirm(input, limit)?.run)
     }
 

@@ -51,6 +51,18 @@ fn a_campaign_trims_reorders_and_saves_whole_messages() {
 }
 
 #[test]
+fn without_a_sandbox_the_campaigns_daemon_makes_way_for_the_one_that_confirms() {
+    let campaign = Campaign::new(&["ptfuzz conversation\n\"HI\"\n\"ID\"\n\"GO\"\n", "peer"]);
+    let socket = campaign.out().with_file_name("s");
+    let options = ["--no-sandbox", "--listen", "unix:s", "--activation", "systemd", "-E", "300"];
+    let mut command = campaign.command(&options, &sample("server"), &["poll", "systemd"]);
+    let output = command.current_dir(socket.parent().unwrap()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!((campaign.finds("crashes").len(), campaign.count("execs_done") >= 300), (1, true));
+    assert!(!socket.exists());
+}
+
+#[test]
 fn import_writes_each_conversation_once_and_tells_of_a_cut_off_capture() {
     let datagram = |client: u16, payload: &[u8]| {
         let mut packet = Vec::new();

@@ -147,6 +147,14 @@ impl Executor {
         Ok((done, outcome))
     }
 
+    /// Call before a native run. On the host's network only one daemon can have the socket, so this one ends
+    /// until the next run.
+    pub fn make_way(&mut self) {
+        if self.config.target.no_sandbox && self.config.target.listen.is_some() {
+            self.session.end();
+        }
+    }
+
     fn run_until_traced(&mut self, inputs: &[&[u8]], limit: Duration) -> Result<Outcome, Error> {
         if inputs[0].len() > MAX_INPUT_LEN {
             return Err(Error::InputTooLong(inputs[0].len()));
@@ -168,6 +176,7 @@ impl Executor {
 
     fn run_once(&mut self, inputs: &[&[u8]], limit: Duration, attempt: u32) -> Result<Outcome, Error> {
         if self.session.taint.is_some() {
+            self.make_way();
             let watch = self.session.watch.take();
             self.session = start_session(
                 &self.sandbox,

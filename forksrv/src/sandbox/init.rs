@@ -108,6 +108,12 @@ impl Init {
         Census::of_init(self.pid, self.plan.host_scratch.is_none())
     }
 
+    /// Ends every process, and tells whether they have gone in time.
+    pub(super) fn end(&self) -> bool {
+        self.kill_switch().pull();
+        ends_within(self.pidfd.as_fd(), PATIENCE)
+    }
+
     pub(super) fn kill_switch(&self) -> KillSwitch {
         KillSwitch(Arc::clone(&self.channel))
     }
@@ -177,8 +183,7 @@ impl Init {
 
 impl Drop for Init {
     fn drop(&mut self) {
-        self.kill_switch().pull();
-        if ends_within(self.pidfd.as_fd(), PATIENCE) {
+        if self.end() {
             reap(self.pidfd.as_fd());
         } else {
             tracing::warn!("a process of the target is slow to die; going on without waiting for it");

@@ -13,7 +13,7 @@ use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::census::Census;
 use super::init::{self, Init, KillSwitch};
-use super::network::ClientSockets;
+use super::network::{ClientSockets, HostSocketFile};
 use super::scratch::Scratch;
 use super::tracee::{steady_auxiliary_vector, wait_for};
 use crate::journal::Journal;
@@ -52,6 +52,7 @@ pub struct Instance {
     _scratch: Scratch,
     /// Under inetd, the connection stays open for as long as these do.
     pub(crate) client: ClientSockets,
+    pub(super) socket_file: Option<HostSocketFile>,
     input_path: PathBuf,
     status: Option<ExitStatus>,
 }
@@ -98,6 +99,7 @@ impl Instance {
             journal,
             _scratch: scratch,
             client: ClientSockets::default(),
+            socket_file: None,
             input_path,
             status: None,
         })
@@ -133,6 +135,12 @@ impl Instance {
 
     pub(crate) fn census(&self) -> std::io::Result<Census> {
         self.init.census()
+    }
+
+    /// Ends every process, none of which may be traced, and lets go of the daemon's socket.
+    pub(crate) fn end(&mut self) {
+        self.init.end();
+        (self.client, self.socket_file) = Default::default();
     }
 
     pub(crate) fn kill_switch(&self) -> KillSwitch {

@@ -41,8 +41,8 @@ use self::command::c_string;
 use self::init::Init;
 pub(crate) use self::init::{KillSwitch, ends_within};
 pub use self::instance::Instance;
-use self::network::SocketPlan;
 pub(crate) use self::network::{ClientSockets, unix_address};
+use self::network::{HostSocketFile, SocketPlan};
 use self::scratch::Scratch;
 use self::seccomp::Filter;
 use self::service::ServiceFiles;
@@ -167,7 +167,10 @@ impl Sandbox {
         if kind == SandboxKind::Landlock {
             sandbox.readable = fifos::readable_paths(&sandbox.places());
         }
+        // On the host's network, another instance may have the socket just now.
+        let activation = sandbox.target.activation.take_if(|_| kind == SandboxKind::None);
         sandbox.spawn(&Launch::default())?;
+        sandbox.target.activation = sandbox.target.activation.or(activation);
         Ok(sandbox)
     }
 
@@ -253,6 +256,10 @@ impl Sandbox {
         drop((passed, theirs));
         let mut instance = Instance::attach(init, scratch, input, self.input_is_stdin(), launch.steady)?;
         instance.client = courier.map(|courier| ClientSockets::receive(courier.as_fd())).unwrap_or_default();
+        if self.kind == SandboxKind::None && self.target.activation.is_some() {
+            instance.socket_file =
+                self.listen().and_then(Listen::file).map(|path| HostSocketFile(path.into()));
+        }
         Ok(instance)
     }
 

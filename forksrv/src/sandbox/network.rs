@@ -8,6 +8,7 @@ use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use ptfuzz_abi::conversation::CLIENT_PORT;
 use rustix::io::Result;
@@ -110,6 +111,15 @@ impl SocketPlan {
         // SAFETY: the plan's descriptors stay open until the target has been executed.
         let courier = unsafe { BorrowedFd::borrow_raw(self.courier) };
         net::sendmsg(courier, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL).map(drop)
+    }
+}
+
+/// The file of a Unix socket that activation has bound on the host. It would keep the next launch from binding.
+pub(super) struct HostSocketFile(pub PathBuf);
+
+impl Drop for HostSocketFile {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.0);
     }
 }
 

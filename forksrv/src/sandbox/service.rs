@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs::FileType;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
 
 use super::command::path_in;
-use crate::{Listen, Program, Root, Target};
+use crate::{Program, Root, Target};
 
 const RUNTIME: &str = "/run";
 const LOGS: &str = "/var/log";
@@ -49,12 +48,8 @@ impl ServiceFiles {
                 }),
             );
         }
-        let socket = match listen {
-            Listen::Unix(path) if !path.as_os_str().as_bytes().starts_with(b"@") => Some(&**path),
-            _ => None,
-        };
         let pid_files = target.args.iter().map(|arg| path_in(arg)).filter(|path| is_pid_file(path));
-        for path in pid_files.filter(|path| path.is_absolute()).chain(socket) {
+        for path in pid_files.filter(|path| path.is_absolute()).chain(listen.file()) {
             let Some(path) = root.resolve_new(path) else { continue };
             files.writable.extend(path.parent().map(Path::to_owned));
             if root.on_host(&path).symlink_metadata().is_ok_and(|found| !found.is_dir()) {

@@ -1,6 +1,6 @@
 //! `ptfuzz tmin`: the shortest and plainest input that does what a given one does.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -134,7 +134,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let mut limit = args.time_limit.unwrap_or(DEFAULT_TIME_LIMIT);
     let (native, native_limit, native_runs) =
         (Native::new(&config.target)?, limit + NATIVE_MARGIN, Cell::new(0));
-    let bug_of = |input: &[u8]| -> Result<Option<Bug>> {
+    let bug_of = |bench: &mut Bench, input: &[u8]| -> Result<Option<Bug>> {
+        bench.executor.make_way();
         native_runs.set(native_runs.get() + 1);
         let run = native.confirm(input, native_limit)?.run;
         Ok(if let Outcome::Crashed(signal) = run.outcome { Some((signal, run.fault)) } else { None })
@@ -152,7 +153,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         _ if args.hang => bail!("{name} does not time out after {} ms; leave out -H", limit.as_millis()),
         Outcome::TimedOut => bail!("{name} times out; raise -t, or pass -H to shrink it as a hang"),
         Outcome::Crashed(signal) => {
-            (goal.bug, goal.coverage) = (bug_of(&input)?, coverage.filter(|_| args.exact));
+            (goal.bug, goal.coverage) = (bug_of(&mut bench, &input)?, coverage.filter(|_| args.exact));
             match &goal.bug {
                 Some((signal, Some(place))) => info!("keeping the bug: {} at {place}", text::signal(*signal)),
                 Some((signal, None)) => info!("keeping the crash: {}", text::signal(*signal)),
@@ -169,8 +170,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     }
 
     let interrupted = signals::catch_stop()?;
-    let (result, runs) = shrink(&input, &mut bench, &goal, limit, &interrupted, |candidate| {
-        Ok(goal.bug.is_none() || bug_of(candidate)? == goal.bug)
+    let (result, runs) = shrink(&input, &mut bench, &goal, limit, &interrupted, |bench, candidate| {
+        Ok(goal.bug.is_none() || bug_of(bench, candidate)? == goal.bug)
     })?;
     fs::write(&args.output, form.on_disk(&result)).with_context(cannot_write)?;
     let was_interrupted = interrupted.load(Ordering::Relaxed);
@@ -192,21 +193,22 @@ fn shrink(
     goal: &Goal,
     limit: Duration,
     interrupted: &AtomicBool,
-    prove: impl FnMut(&[u8]) -> Result<bool>,
+    mut prove: impl FnMut(&mut Bench, &[u8]) -> Result<bool>,
 ) -> Result<(Vec<u8>, usize)> {
     let (progress, mut runs) = (Progress::open_ended("runs:"), 0);
+    let bench = RefCell::new(bench);
     let guess = |candidate: &[u8]| {
         if interrupted.load(Ordering::Relaxed) {
             return Ok(Guess::Stop);
         }
         runs += 1;
         progress.advance(1);
-        let guess = bench.guess(candidate, goal, limit)?;
+        let guess = bench.borrow_mut().guess(candidate, goal, limit)?;
         if matches!(guess, Guess::Maybe { .. }) {
             progress.note(format!("{} of {} bytes left", candidate.len(), input.len()));
         }
         Ok(guess)
     };
-    let result = minimise_with_proof(input, guess, prove)?;
+    let result = minimise_with_proof(input, guess, |candidate| prove(&mut bench.borrow_mut(), candidate))?;
     Ok((result, runs))
 }

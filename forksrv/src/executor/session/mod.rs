@@ -159,6 +159,12 @@ impl Session {
         inject::start_agent(pid, MAIN_IMAGE, code_cache)
     }
 
+    /// Ends the target, so that the next run starts it again.
+    pub fn end(&mut self) {
+        self.instance.end();
+        self.taint.get_or_insert(Obstacle::ServerLost);
+    }
+
     /// The process that holds the snapshot.
     pub fn server(&self) -> Pid {
         self.server.0
