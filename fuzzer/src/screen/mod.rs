@@ -57,7 +57,8 @@ impl Monitor {
     pub fn show(&mut self, stats: Stats) {
         match &mut self.0 {
             Outlet::Lines(lines) => lines.show(&stats),
-            Outlet::Screen { sender, .. } => _ = sender.as_ref().map(|sender| sender.try_send(stats)),
+            Outlet::Screen { sender: Some(sender), .. } => _ = sender.try_send(stats),
+            Outlet::Screen { sender: None, .. } => {}
         }
     }
 }
