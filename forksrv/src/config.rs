@@ -93,6 +93,8 @@ pub struct Config {
     pub exit_at: Option<Place>,
     /// File names of the modules to cover. Empty means all but the language runtime.
     pub cover: Vec<String>,
+    /// Where the tables of those modules, and the slots of run-time edges, are kept.
+    pub cache: collafl_tables::Cache,
     /// What becomes of the target's output.
     pub output: Output,
     /// The core that the calling thread and the target are pinned to; `None` is the current one.

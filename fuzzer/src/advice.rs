@@ -101,7 +101,7 @@ pub fn on(stats: &Stats) -> Vec<Advice> {
         let text = "most crashes do not repeat in a new process; see unconfirmed/, and try --reset fork";
         advise(Topic::Unconfirmed, text.into());
     }
-    if stats.traces.lost > session_runs / 100 {
+    if stats.traces_lost > session_runs / 100 {
         let text =
             "over 1% of PT traces are incomplete, so finds are missed; narrow --cover, or try --tracer soft";
         advise(Topic::LostTraces, text.into());
@@ -131,7 +131,7 @@ mod tests {
         let topics_after = |change: fn(&mut Stats)| {
             let minute = Duration::from_secs(60);
             let mut stats =
-                Stats { is_fuzzing: true, tracer: "soft", edges: 100, found: 5, ..Stats::default() };
+                Stats { is_fuzzing: true, tracer: "soft".into(), edges: 100, found: 5, ..Stats::default() };
             (stats.session_runs, stats.session_time, stats.minute_rate) = (600_000, minute, 1e4);
             (stats.history.runs, stats.history.run_time, stats.restored) = (600_000, minute, 99.0);
             stats.obstacle = Some("the target forks".into());
@@ -139,7 +139,7 @@ mod tests {
             Vec::from_iter(on(&stats).into_iter().map(|advice| advice.topic))
         };
         assert_eq!(topics_after(|_| {}), []);
-        assert_eq!(topics_after(|stats| (stats.edges, stats.tracer) = (0, "none")), []);
+        assert_eq!(topics_after(|stats| (stats.edges, stats.tracer) = (0, "none".into())), []);
         assert_eq!(topics_after(|stats| (stats.edges, stats.is_fuzzing) = (0, false)), []);
         assert_eq!(topics_after(|stats| stats.edges = 0), [Topic::NoCoverage]);
         assert_eq!(topics_after(|stats| stats.found = 0), [Topic::NoFinds]);
@@ -149,7 +149,7 @@ mod tests {
         assert_eq!(topics_after(|stats| stats.unstable_edges = 20), [Topic::Unstable]);
         assert_eq!(topics_after(|stats| stats.killed_runs = 1), [Topic::Killed]);
         assert_eq!(topics_after(|stats| stats.unconfirmed = 1), [Topic::Unconfirmed]);
-        assert_eq!(topics_after(|stats| stats.traces.lost = 9000), [Topic::LostTraces]);
+        assert_eq!(topics_after(|stats| stats.traces_lost = 9000), [Topic::LostTraces]);
         assert_eq!(topics_after(|stats| stats.observer_dropped = Some(1)), [Topic::LostEvents]);
         assert_eq!(topics_after(|stats| stats.since_find = STUCK), [Topic::Stuck]);
     }

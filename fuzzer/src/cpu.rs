@@ -1,4 +1,4 @@
-//! Finds a core of its own for the campaign.
+//! Finds cores of its own for the campaign.
 
 use std::collections::HashMap;
 use std::os::linux::net::SocketAddrExt;
@@ -17,9 +17,16 @@ pub struct Core {
     _claim: UnixDatagram,
 }
 
-/// Claims `wanted`, or else the least used of the allowed cores. `None` leaves the choice to the executor.
-pub fn claim(wanted: Option<usize>) -> Result<Option<Core>> {
-    let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
+/// The cores that this thread may run on.
+pub fn allowed() -> CpuSet {
+    sched_getaffinity(Pid::from_raw(0)).unwrap_or_default()
+}
+
+/// Claims the least used cores, or `wanted`, for so many workers. Zero workers get all the free ones, or else one.
+/// There are never more than the cgroup's quota pays for, since a throttled run would time out. None at all leaves
+/// the choice to the executor.
+pub fn claim(wanted: Option<usize>, workers: usize) -> Result<Vec<Core>> {
+    let allowed = allowed();
     let mut cores: Vec<usize> =
         (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true)).collect();
     if let Some(wanted) = wanted {
@@ -29,9 +36,41 @@ pub fn claim(wanted: Option<usize>) -> Result<Option<Core>> {
     let pinned = if cores.len() > 1 { pinned_processes() } else { HashMap::new() };
     // Among equals, the kernel had its reasons for the core that this process is on.
     let current = sched_getcpu().ok();
-    cores.sort_by_key(|core| (pinned.get(core).copied(), Some(*core) != current));
-    let core = claim_first("ptfuzz-core", &cores);
-    Ok(core.map(|core| Core { is_shared: core.is_shared || pinned.contains_key(&core.number), ..core }))
+    cores.sort_by_cached_key(|&core| {
+        (pinned.get(&core).copied(), is_second_thread(core), Some(core) != current)
+    });
+    let quota = std::thread::available_parallelism().map_or(1, usize::from);
+    Ok(claim_several("ptfuzz-core", cores, &pinned, workers, quota))
+}
+
+fn claim_several(
+    prefix: &str,
+    mut cores: Vec<usize>,
+    pinned: &HashMap<usize, usize>,
+    workers: usize,
+    quota: usize,
+) -> Vec<Core> {
+    let most = if workers == 0 { quota } else { workers.min(quota) };
+    let mut claimed = Vec::new();
+    while claimed.len() < most
+        && let Some(mut core) = claim_first(prefix, &cores)
+    {
+        cores.retain(|&other| other != core.number);
+        core.is_shared |= pinned.contains_key(&core.number);
+        if workers == 0 && core.is_shared && !claimed.is_empty() {
+            break;
+        }
+        claimed.push(core);
+    }
+    claimed
+}
+
+/// Whether it is the lesser half of a physical core, which adds little while the other half is busy.
+fn is_second_thread(core: usize) -> bool {
+    let siblings =
+        fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"));
+    let first = siblings.ok().and_then(|list| list.trim().split([',', '-']).next()?.parse::<usize>().ok());
+    first.is_some_and(|first| first != core)
 }
 
 /// Fuzzers that start together see each other unpinned, so each also binds a name in the abstract socket
@@ -81,6 +120,18 @@ mod tests {
         assert_eq!(taken, [(5, false), (2, false), (5, true), (2, true)]);
         claims.remove(1);
         assert_eq!(claim_first(&prefix, &[5, 2]).unwrap().number, 2);
+    }
+
+    #[test]
+    fn workers_get_free_cores_first_and_no_more_than_the_quota() {
+        let (prefix, pinned) = (format!("ptfuzz-test-{}", rand::random::<u64>()), HashMap::from([(7, 1)]));
+        let _other_campaign = claim_first(&prefix, &[1]);
+        let numbers = |workers, quota| {
+            let cores = claim_several(&prefix, vec![0, 1, 2, 3, 7], &pinned, workers, quota);
+            Vec::from_iter(cores.iter().map(|core| core.number))
+        };
+        assert_eq!([numbers(0, 5), numbers(0, 2), numbers(2, 5)], [&[0, 2, 3][..], &[0, 2], &[0, 2]]);
+        assert_eq!([numbers(64, 5), numbers(64, 1)], [&[0, 2, 3, 7, 1][..], &[0]]);
     }
 
     #[test]

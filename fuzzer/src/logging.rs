@@ -23,10 +23,11 @@ enum Route {
     Stderr,
     Above(ProgressBar),
     Held { lines: Vec<String>, dropped: usize },
+    Forward(Box<dyn Fn(String) + Send>),
 }
 
 /// The first line of a message.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Entry {
     pub is_warning: bool,
     pub text: String,
@@ -65,6 +66,29 @@ pub fn hold() -> Foreground {
     Foreground(())
 }
 
+/// Gives every further line to `send`, for another process to [`relay`].
+pub fn forward(send: impl Fn(String) + Send + 'static) {
+    log().route = Route::Forward(Box::new(send));
+}
+
+/// Logs another process's line, unless it repeats a recent one: workers that start alike have the same to say.
+pub fn relay(line: &str) {
+    let is_repeat = Entry::of(line).is_some_and(|entry| log().recent.contains(&entry));
+    if !is_repeat {
+        let _ = Writer.write_all(line.as_bytes());
+    }
+}
+
+impl Entry {
+    fn of(line: &str) -> Option<Self> {
+        let (level, message) = line.trim_start().split_once(' ')?;
+        Some(Self {
+            is_warning: level != "INFO",
+            text: message.lines().next().unwrap_or_default().to_owned(),
+        })
+    }
+}
+
 impl Drop for Foreground {
     fn drop(&mut self) {
         let mut log = log();
@@ -81,18 +105,18 @@ struct Writer;
 impl Write for Writer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let (line, mut log) = (String::from_utf8_lossy(bytes), log());
-        if let Some((level, message)) = line.trim_start().split_once(' ') {
+        if let Some(entry) = Entry::of(&line) {
             if log.recent.len() == RECENT {
                 log.recent.pop_front();
             }
-            let text = message.lines().next().unwrap_or_default().to_owned();
-            log.recent.push_back(Entry { is_warning: level != "INFO", text });
+            log.recent.push_back(entry);
         }
         match &mut log.route {
             Route::Stderr => io::stderr().write_all(bytes)?,
             Route::Above(bar) => bar.suspend(|| io::stderr().write_all(bytes))?,
             Route::Held { lines, .. } if lines.len() < MAX_HELD => lines.push(line.into_owned()),
             Route::Held { dropped, .. } => *dropped += 1,
+            Route::Forward(send) => send(line.into_owned()),
         }
         Ok(bytes.len())
     }

@@ -26,6 +26,7 @@ mod stage;
 #[allow(dead_code)]
 mod symbols;
 mod sync;
+mod team;
 mod text;
 mod transcript;
 
@@ -36,6 +37,9 @@ fn main() -> ExitCode {
     // SAFETY: no thread has been started yet.
     unsafe { afl::forget_empty_variables() };
     logging::init();
+    if let Err(error) = team::Link::attach_if_worker() {
+        return fail(&error.into());
+    }
     let cli = match cli::Cli::read(std::env::args_os()) {
         Ok(cli) => cli,
         Err(message) => {
@@ -48,11 +52,13 @@ fn main() -> ExitCode {
         Ok(code) => code,
         // The reader has what it wanted, as with `ptfuzz showmap -o - … | head`.
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
-        Err(error) => {
-            let _ = writeln!(io::stderr(), "error: {error:#}");
-            ExitCode::FAILURE
-        }
+        Err(error) => fail(&error),
     }
+}
+
+fn fail(error: &anyhow::Error) -> ExitCode {
+    let _ = writeln!(io::stderr(), "error: {error:#}");
+    ExitCode::FAILURE
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

@@ -10,7 +10,7 @@ use forksrv::{Activation, Config, Listen, Place, Reset, Target, Tracer};
 pub const HEADING: &str = "Running the target";
 
 /// The target and how to run it.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = HEADING)]
 pub struct TargetOptions {
     /// The path at which the target expects its input

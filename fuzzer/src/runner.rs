@@ -1,6 +1,6 @@
 //! The target as the fuzzing loop sees it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use collafl_tables::Survey;
@@ -25,6 +25,9 @@ pub trait Runner {
 
     /// The coverage of the last run, in no fixed order.
     fn hits(&self) -> &[Hit];
+
+    /// Gets ready for surveys of the slots up to this one, which another worker may have given out.
+    fn expect_slot(&mut self, _slot: u32) {}
 
     /// The static facts around the edge behind a slot.
     fn survey(&self, _slot: u32) -> Option<Survey<'_>> {
@@ -59,13 +62,18 @@ pub struct Facts {
     pub peak_memory: u64,
 }
 
+/// Nanoseconds since a moment that is the same for all processes.
+pub fn clock() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
 /// A real program.
 pub struct LiveRunner {
     executor: Executor,
     native: Native,
     /// With `--exit-at` the untouched binary may never end, whatever its input.
     ends_natively: bool,
-    epoch: Instant,
     /// Set to measure what collisions cost.
     pub colliding: Option<CollidingMap>,
 }
@@ -76,7 +84,6 @@ impl LiveRunner {
             executor: Executor::start(config)?,
             native: Native::new(&config.target)?.without_observer(config.no_observer),
             ends_natively: config.exit_at.is_none(),
-            epoch: Instant::now(),
             colliding: None,
         })
     }
@@ -112,6 +119,12 @@ impl Runner for LiveRunner {
         self.colliding.as_ref().map_or(self.executor.hits(), |map| &map.hits)
     }
 
+    fn expect_slot(&mut self, slot: u32) {
+        if slot as usize >= self.executor.slots().edge_count() {
+            self.executor.catch_up_on_slots();
+        }
+    }
+
     fn survey(&self, slot: u32) -> Option<Survey<'_>> {
         self.executor.slots().survey(slot)
     }
@@ -138,7 +151,7 @@ impl Runner for LiveRunner {
     }
 
     fn clock(&self) -> u64 {
-        self.epoch.elapsed().as_nanos() as u64
+        clock()
     }
 
     fn facts(&self) -> Facts {

@@ -41,17 +41,22 @@ pub struct Search {
 
 impl SearchOptions {
     pub fn load(self, random_seed: u64) -> Result<Search> {
+        let files: Vec<_> =
+            self.dictionaries.iter().map(|path| read_dictionary(path)).collect::<Result<_>>()?;
+        let search = self.with_dictionary(&files.concat(), random_seed)?;
+        if !files.is_empty() {
+            info!("dictionary tokens: {}", search.tokens.of(TokenSource::Dictionary).len());
+        }
+        if !search.mutators.libraries.is_empty() {
+            info!("custom mutators: {}", search.mutators.libraries.len());
+        }
+        Ok(search)
+    }
+
+    /// Loads all but the dictionaries, which have been read.
+    pub fn with_dictionary(self, dictionary: &[impl AsRef<[u8]>], random_seed: u64) -> Result<Search> {
         let mut tokens = Tokens::default();
-        for path in &self.dictionaries {
-            read_dictionary(path)?.iter().for_each(|token| tokens.add(TokenSource::Dictionary, token));
-        }
-        if !self.dictionaries.is_empty() {
-            info!("dictionary tokens: {}", tokens.of(TokenSource::Dictionary).len());
-        }
-        let mutators = CustomMutators::from_environment(random_seed as u32)?;
-        if !mutators.libraries.is_empty() {
-            info!("custom mutators: {}", mutators.libraries.len());
-        }
-        Ok(Search { options: self, tokens, mutators })
+        dictionary.iter().for_each(|token| tokens.add(TokenSource::Dictionary, token.as_ref()));
+        Ok(Search { options: self, tokens, mutators: CustomMutators::from_environment(random_seed as u32)? })
     }
 }

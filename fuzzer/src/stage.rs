@@ -1,7 +1,9 @@
 //! The jobs that a campaign's runs are booked to.
 
-use std::ops::{Index, IndexMut};
+use std::ops::{Add, Index, IndexMut};
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 /// One way to make inputs, or to spend runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +59,7 @@ impl Stage {
 }
 
 /// What a stage has done.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
     pub runs: u64,
     /// Inputs that joined the queue.
@@ -65,8 +67,16 @@ pub struct Tally {
     pub time: Duration,
 }
 
+impl Add for Tally {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { runs: self.runs + other.runs, finds: self.finds + other.finds, time: self.time + other.time }
+    }
+}
+
 /// One `T` for each stage.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ByStage<T>([T; Stage::ALL.len()]);
 
 impl<T> ByStage<T> {

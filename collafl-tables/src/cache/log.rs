@@ -23,7 +23,7 @@ const READ_LEN: usize = 16 << 10;
 pub struct Log {
     file: File,
     /// A shared lock on the log's folder keeps eviction away.
-    _in_use: File,
+    _in_use: Option<File>,
     end: u64,
     last_checksum: u64,
     buffer: Vec<u8>,
@@ -44,7 +44,16 @@ impl Log {
         let writable = File::options().read(true).write(true).create(true).truncate(false).open(&path);
         // A read-only cache still gives the slots that it holds.
         let file = writable.or_else(|error| File::open(&path).map_err(|_| error))?;
-        Ok(Self { file, _in_use: in_use, end: 0, last_checksum: 0, buffer: vec![0; READ_LEN] })
+        Ok(Self::new(file, Some(in_use)))
+    }
+
+    /// A log outside the cache.
+    pub fn open_file(path: &Path) -> io::Result<Self> {
+        Ok(Self::new(File::options().read(true).write(true).open(path)?, None))
+    }
+
+    fn new(file: File, _in_use: Option<File>) -> Self {
+        Self { file, _in_use, end: 0, last_checksum: 0, buffer: vec![0; READ_LEN] }
     }
 
     /// Runs `update` while no other process can append. After an error the log must not be used again.

@@ -26,6 +26,13 @@ const PROGRAMS: &str = "programs";
 #[derive(Clone, Debug)]
 pub struct Cache {
     folder: Option<PathBuf>,
+    private_log: Option<PathBuf>,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self::of_user()
+    }
 }
 
 impl Cache {
@@ -34,12 +41,23 @@ impl Cache {
         let configured =
             std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
         let parent = configured.or_else(|| Some(std::env::home_dir()?.join(".cache")));
-        Self { folder: parent.map(|parent| parent.join("ptfuzz")) }
+        Self { folder: parent.map(|parent| parent.join("ptfuzz")), private_log: None }
     }
 
     /// A cache in `folder`, which is created when needed.
     pub fn in_folder(folder: impl Into<PathBuf>) -> Self {
-        Self { folder: Some(folder.into()) }
+        Self { folder: Some(folder.into()), private_log: None }
+    }
+
+    /// Keeps run-time edges in `file`, which exists and serves one program. Maps that share it agree on their slots
+    /// whatever becomes of the folder, but not with others.
+    pub fn with_log(self, file: PathBuf) -> Self {
+        Self { private_log: Some(file), ..self }
+    }
+
+    /// Whether tables can be stored.
+    pub fn is_writable(&self) -> bool {
+        self.shelf(TABLES).and_then(tempfile::tempfile_in).is_ok()
     }
 
     pub(crate) fn table(&self, content: ContentHash) -> Option<Table> {
@@ -67,13 +85,16 @@ impl Cache {
 
     /// The log of the program that `program` names, or `None` after a warning.
     pub(crate) fn log(&self, program: ContentHash) -> Option<Log> {
-        let opened = self.shelf(PROGRAMS).and_then(|shelf| {
-            let folder = shelf.join(entry_name(program));
-            if !folder.exists() {
-                evict::make_room(&shelf, evict::PROGRAM_LIMITS);
-            }
-            Log::open(&folder)
-        });
+        let in_folder = || {
+            self.shelf(PROGRAMS).and_then(|shelf| {
+                let folder = shelf.join(entry_name(program));
+                if !folder.exists() {
+                    evict::make_room(&shelf, evict::PROGRAM_LIMITS);
+                }
+                Log::open(&folder)
+            })
+        };
+        let opened = self.private_log.as_deref().map_or_else(in_folder, Log::open_file);
         opened.inspect_err(|error| self.warn_unshared(error)).ok()
     }
 

@@ -76,6 +76,7 @@ impl Coverage {
         cpu: usize,
         root: &Root,
         cover: &[String],
+        cache: &collafl_tables::Cache,
         target: Attachment,
     ) -> Result<Self, Error> {
         let decoding = match tracer {
@@ -85,7 +86,7 @@ impl Coverage {
             }
             Tracer::Soft | Tracer::None => None,
         };
-        let code = TargetCode::new(target.process, root, cover)?;
+        let code = TargetCode::new(target.process, root, cover, cache)?;
         let mut coverage = Self {
             tracer,
             code,
@@ -243,5 +244,9 @@ impl Coverage {
 
     pub fn slots(&self) -> &SlotMap {
         &self.code.slots
+    }
+
+    pub fn catch_up_on_slots(&mut self) {
+        self.code.slots.catch_up();
     }
 }

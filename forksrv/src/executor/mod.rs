@@ -83,6 +83,7 @@ impl Executor {
             cpu,
             sandbox.program().root(),
             &config.cover,
+            &config.cache,
             session.attachment(),
         )?;
         // Only now, because building tables uses every core.
@@ -256,6 +257,11 @@ impl Executor {
     /// What the slots mean.
     pub fn slots(&self) -> &SlotMap {
         self.coverage.slots()
+    }
+
+    /// Learns the slots that other executors have given out.
+    pub fn catch_up_on_slots(&mut self) {
+        self.coverage.catch_up_on_slots();
     }
 
     /// The tracer that really runs, and a few words on why.

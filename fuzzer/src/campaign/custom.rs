@@ -12,7 +12,6 @@ use forksrv::Outcome;
 use super::breed::Stock;
 use super::{Campaign, Run, ledger};
 use crate::corpus::Turn;
-use crate::inputs;
 use crate::output::Origin;
 use crate::runner::Runner;
 
@@ -67,13 +66,10 @@ impl<R: Runner> Campaign<'_, R> {
         self.search.mutators.libraries.iter_mut().all(|library| library.wants_entry(file))
     }
 
-    /// Tells the libraries of a new entry, and returns its file's content if one of them has changed that.
-    pub(super) fn announce_to_libraries(&mut self, file: &Path) -> Option<Vec<u8>> {
-        let parent = self.in_turn.map(|index| &*self.corpus.entries()[index].path);
-        let mut is_changed = false;
-        for library in &mut self.search.mutators.libraries {
-            is_changed |= library.announce_entry(file, parent);
-        }
-        is_changed.then(|| inputs::read(file, self.settings.lengths.max, self.settings.form).ok())?
+    /// Tells the libraries of a new entry, and says whether one of them has changed its file.
+    pub(super) fn announce_to_libraries(&mut self, file: &Path, parent: Option<usize>) -> bool {
+        let parent = parent.map(|index| &*self.corpus.entries()[index].path);
+        let libraries = self.search.mutators.libraries.iter_mut();
+        libraries.fold(false, |is_changed, library| library.announce_entry(file, parent) | is_changed)
     }
 }

@@ -4,9 +4,11 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use super::Campaign;
 use super::baseline::Baseline;
+use super::news::News;
 use super::stages::Candidates;
 use crate::mutate::Sweep;
 use crate::output::Origin;
@@ -26,7 +28,7 @@ const SHORT: usize = 2 * STRETCH;
 const COSTLIEST: f64 = 4.0;
 
 /// How far the deterministic stages have got with one entry.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Progress {
     /// The length that the rest is true for.
     len: usize,
@@ -36,7 +38,21 @@ pub(super) struct Progress {
     effective: Vec<u16>,
 }
 
+/// An entry's progress after a turn, less the first `known` stretches of its effector map.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Advance {
+    index: usize,
+    known: usize,
+    progress: Progress,
+}
+
 impl<R: Runner> Campaign<'_, R> {
+    pub(super) fn note_sweep(&mut self, Advance { index, known, progress }: Advance) {
+        let kept = self.sweeps.entry(index).or_default();
+        (kept.len, kept.done) = (progress.len, progress.done);
+        kept.effective.splice(known.., progress.effective);
+    }
+
     /// Gives each stage that pays a stretch of the entry, and more for as long as it finds.
     pub(super) fn sweep(
         &mut self,
@@ -52,6 +68,7 @@ impl<R: Runner> Campaign<'_, R> {
         }
         let kept = self.sweeps.remove(&index).filter(|progress| progress.len == input.len());
         let mut progress = kept.unwrap_or(Progress { len: input.len(), ..Progress::default() });
+        let (known, done_before) = (progress.effective.len(), progress.done);
         for (number, (stage, _)) in SWEEPS.into_iter().enumerate() {
             let may_go_on = |it: &Self| if is_forced { !it.should_stop() } else { it.pays(stage) };
             while progress.done[number] < input.len().next_multiple_of(STRETCH) && may_go_on(self) {
@@ -63,8 +80,12 @@ impl<R: Runner> Campaign<'_, R> {
                 }
             }
         }
+        let news = Progress { effective: progress.effective.split_off(known), ..progress };
         self.sweeps.insert(index, progress);
-        Ok(())
+        if news.done == done_before && news.effective.is_empty() {
+            return Ok(());
+        }
+        self.tell(News::Swept(Advance { index, known, progress: news }), &[])
     }
 
     /// Takes one of the [`SWEEPS`] to the end of its stretch. True if that had bytes to change, and gave nothing.
@@ -77,8 +98,8 @@ impl<R: Runner> Campaign<'_, R> {
         candidates: &mut Candidates,
         may_go_on: impl Fn(&Self) -> bool,
     ) -> Result<bool> {
-        let (index, entries, done) =
-            (baseline.index, self.corpus.entries().len(), &mut progress.done[number]);
+        let (index, finds, done) =
+            (baseline.index, self.history.stages[self.stage].finds, &mut progress.done[number]);
         let first = self.corpus.entries()[index].changed.map_or(0, |[start, _]| start / STRETCH);
         let stretch = *done / STRETCH;
         let start = (first + stretch) % input.len().div_ceil(STRETCH) * STRETCH;
@@ -94,7 +115,7 @@ impl<R: Runner> Campaign<'_, R> {
             *done += 1;
         }
         self.try_candidates(index, candidates)?;
-        Ok(effective != 0 && self.corpus.entries().len() == entries)
+        Ok(effective != 0 && self.history.stages[self.stage].finds == finds)
     }
 
     /// A bit for each byte of `part` whose inversion changes the run, found by halving.

@@ -1,18 +1,22 @@
 //! The start of a session: rebuilds the state from the files present, then takes in the seeds.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use forksrv::{MAX_INPUT_LEN, NativeRun, Outcome, Tracer, printable_tail};
+use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use super::Campaign;
+use super::news::{Chore, News};
 use crate::output::{Origin, Shelf, id_of, parent_of};
 use crate::runner::Runner;
+use crate::team::Lock;
 use crate::{inputs, text};
 
 /// A little of everything, in no format: words, a number, punctuation, and small and large bytes.
@@ -20,10 +24,17 @@ const BUILT_IN_SEED: &[u8] = b"some text, 1234567890 (x=y)\n\0\0\0\0\x01\x02\x03
 /// Failing seeds after which further ones are only counted.
 const EXPLAINED: usize = 5;
 
+/// What all workers know of it.
 #[derive(Default)]
-struct DryRun {
-    /// Hashes of the inputs that have been tried.
-    known: HashSet<u64>,
+pub(super) struct DryRun {
+    /// What earlier sessions have saved.
+    files: Vec<(Shelf, PathBuf)>,
+    /// Files in the queue that count as seeds.
+    strays: Vec<PathBuf>,
+    /// Hashes of the inputs that have been tried, each with the number of the first seed that had it, if any.
+    known: HashMap<u64, Option<u32>>,
+    /// Hashes of the findings on disk.
+    saved: HashSet<u64>,
     seed_times: Vec<Duration>,
     failures: usize,
     /// Why the first few inputs are of no use.
@@ -31,79 +42,90 @@ struct DryRun {
     is_resuming: bool,
 }
 
+/// What one worker adds to that.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Step {
+    Stray(OsString),
+    Tried(u64, Option<u32>),
+    Recalled(u64),
+    Failed(Option<String>),
+}
+
 impl DryRun {
-    fn is_first_sight(&mut self, input: &[u8]) -> bool {
-        self.known.insert(hash(input))
+    pub fn new(files: Vec<(Shelf, PathBuf)>) -> Self {
+        Self { files, ..Self::default() }
+    }
+
+    pub fn note(&mut self, step: Step) {
+        match step {
+            Step::Stray(path) => self.strays.push(path.into()),
+            Step::Tried(hash, seed) => _ = self.known.entry(hash).or_insert(seed),
+            Step::Recalled(hash) => _ = self.saved.insert(hash),
+            Step::Failed(why) => {
+                self.failures += 1;
+                self.explanations.extend(why.filter(|_| self.explanations.len() < EXPLAINED));
+            }
+        }
+    }
+
+    pub fn note_entry(&mut self, chore: Chore, depth: u32, time: Duration) {
+        self.is_resuming |= chore == Chore::Reload;
+        self.seed_times.extend((depth == 1).then_some(time));
     }
 }
 
 impl<R: Runner> Campaign<'_, R> {
+    /// Workers share out each part, and none begins the next before it is complete.
     pub(super) fn dry_run(&mut self) -> Result<()> {
-        let mut state = DryRun::default();
-        let mut seeds = self.reload_queue(&mut state)?;
-        seeds.append(&mut self.settings.seeds);
-        state.is_resuming = !self.corpus.entries().is_empty();
-        if state.is_resuming {
+        let (queue, findings): (Vec<_>, Vec<_>) =
+            take(&mut self.opening.files).into_iter().partition(|(shelf, _)| *shelf == Shelf::Queue);
+        let depths = depths(queue.iter().map(|(_, path)| &**path));
+        self.share_out(Chore::Reload, queue.len(), |it, number| {
+            it.reload((Chore::Reload, number as u32), &queue[number].1, depths[number])
+        })?;
+        self.share_out(Chore::Recall, findings.len(), |it, number| {
+            let (shelf, path) = &findings[number];
+            let Some(input) = it.read(path, MAX_INPUT_LEN) else { return Ok(()) };
             // Saved hangs would each take the full ceiling.
-            self.time_limit = self.settings.time_limit.settle(&state.seed_times);
-        }
-        let mut saved = HashSet::new();
-        for shelf in [Shelf::Crashes, Shelf::Unconfirmed, Shelf::Hangs, Shelf::Killed] {
-            for path in self.folder.files(shelf)? {
-                if let Some(input) = self.read(&path, MAX_INPUT_LEN) {
-                    saved.insert(hash(&input));
-                    self.recall(shelf, &input)?;
-                }
-            }
-        }
-        if self.settings.until_crash && self.findings.has_crash {
+            it.time_limit = it.settings.time_limit.settle(&it.opening.seed_times);
+            it.recall(*shelf, &input)?;
+            it.tell(News::Opening(Step::Recalled(hash(&input))), &[])
+        })?;
+        if self.settings.until_crash && self.findings.has_crash && !self.reporter.is_fuzzing {
             info!("a crash that was saved earlier still crashes; leave out --until-crash to look for more");
         }
-
-        self.time_limit = self.settings.time_limit.ceiling();
-        for path in &seeds {
-            if let Some(input) = self.read(path, self.settings.lengths.max) {
-                self.try_seed(&input, path.file_name().unwrap_or_default(), &saved, &mut state)?;
+        let seeds = [take(&mut self.opening.strays), take(&mut self.settings.seeds)].concat();
+        self.share_out(Chore::Seed, seeds.len(), |it, number| {
+            let Some(input) = it.read(&seeds[number], it.settings.lengths.max) else { return Ok(()) };
+            it.try_seed(number as u32, &input, seeds[number].file_name().unwrap_or_default())
+        })?;
+        self.share_out(Chore::Conclude, 1, |it, _| {
+            if it.opening.known.is_empty() {
+                info!(
+                    "no seeds, so starting from a built-in one; sample inputs given with -i will do better"
+                );
+                let input = &BUILT_IN_SEED[..BUILT_IN_SEED.len().min(it.settings.lengths.max)];
+                it.try_seed(seeds.len() as u32, input, OsStr::new("built-in"))?;
             }
-        }
-        if self.is_interrupted() {
-            return Ok(());
-        }
-        if state.known.is_empty() {
-            info!("no seeds, so starting from a built-in one; sample inputs given with -i will do better");
-            let input = &BUILT_IN_SEED[..BUILT_IN_SEED.len().min(self.settings.lengths.max)];
-            self.try_seed(input, OsStr::new("built-in"), &saved, &mut state)?;
-        }
-        self.conclude(&state)
+            it.conclude()
+        })?;
+        // Whatever the seeds cost says nothing about their mutants.
+        (self.opening, self.ledger, self.rations) = Default::default();
+        Ok(())
     }
 
-    /// Returns the files in the queue that have no id: the user put them there, so they are seeds.
-    fn reload_queue(&mut self, state: &mut DryRun) -> Result<Vec<PathBuf>> {
-        let mut depths = HashMap::new();
-        let mut strays = Vec::new();
-        for path in self.folder.files(Shelf::Queue)? {
-            let Some(id) = id_of(&path) else {
-                strays.push(path);
-                continue;
-            };
-            let Some(input) = self.read(&path, MAX_INPUT_LEN) else { continue };
-            let depth = parent_of(&path).map_or(1, |parent| depths.get(&parent).unwrap_or(&1) + 1);
-            depths.insert(id, depth);
-            let run = self.execute(&input, self.time_limit)?;
-            if !self.suits_queue(&run) {
-                // It fails only now, perhaps because the target was rebuilt.
-                strays.push(path);
-                continue;
-            }
-            state.is_first_sight(&input);
-            let calibration =
-                self.calibrate(&input, run, Origin::Seed { name: path.file_name().unwrap_or_default() })?;
-            if depth == 1 {
-                state.seed_times.push(calibration.time);
-            }
-            self.enqueue(&input, &calibration, id, path, depth);
+    /// Takes in a file of the queue. One that has no id is a seed, since the user put it there.
+    pub(super) fn reload(&mut self, chore: (Chore, u32), path: &Path, depth: u32) -> Result<()> {
+        let stray = News::Opening(Step::Stray(path.into()));
+        let Some(id) = id_of(path) else { return self.tell(stray, &[]) };
+        let Some(input) = self.read(path, MAX_INPUT_LEN) else { return Ok(()) };
+        let run = self.execute(&input, self.time_limit)?;
+        if !self.suits_queue(&run) {
+            // It fails only now, perhaps because the target was rebuilt.
+            return self.tell(stray, &[]);
         }
-        Ok(strays)
+        self.tell(News::Opening(Step::Tried(hash(&input), None)), &[])?;
+        self.completing(chore, |it| it.readmit(&input, run, id, path, depth))
     }
 
     /// `None` for a file of no use, and for every file once the user has asked to stop.
@@ -117,47 +139,42 @@ impl<R: Runner> Campaign<'_, R> {
             .filter(|input| !input.is_empty())
     }
 
-    /// `saved` has the hashes of the findings on disk.
-    fn try_seed(
-        &mut self,
-        input: &[u8],
-        name: &OsStr,
-        saved: &HashSet<u64>,
-        state: &mut DryRun,
-    ) -> Result<()> {
-        if !state.is_first_sight(input) || saved.contains(&hash(input)) && state.is_resuming {
+    fn try_seed(&mut self, number: u32, input: &[u8], name: &OsStr) -> Result<()> {
+        let own_hash = hash(input);
+        self.tell(News::Opening(Step::Tried(own_hash, Some(number))), &[])?;
+        let DryRun { ref known, ref saved, is_resuming, .. } = self.opening;
+        if known[&own_hash] != Some(number) || saved.contains(&own_hash) && is_resuming {
             return Ok(());
         }
+        self.time_limit = self.settings.time_limit.ceiling();
         let origin = Origin::Seed { name };
         let run = self.execute(input, self.time_limit)?;
-        let explain = state.explanations.len() < EXPLAINED;
         let sent = self.search.mutators.as_sent(input);
-        let is_saved = saved.contains(&hash(&sent));
+        let is_saved = self.opening.saved.contains(&hash(&sent));
         let native = match run.outcome {
             _ if run.is_declined => {
-                let why = || format!("{} is turned down by afl_custom_post_process", text::path(name));
-                state.explanations.extend(explain.then(why));
-                None
+                let why = format!("{} is turned down by afl_custom_post_process", text::path(name));
+                return self.tell(News::Opening(Step::Failed(Some(why))), &[]);
             }
             _ if self.suits_queue(&run) => {
                 // Trimming changes the queue's copy of a seed, so only coverage shows that it is there.
                 let hits = self.runner.hits();
-                if !state.is_resuming || hits.is_empty() || self.virgin.is_new(hits) {
-                    state.seed_times.push(self.admit(input, run, origin, 1)?);
+                if !is_resuming || hits.is_empty() || self.virgin.is_new(hits) {
+                    self.completing((Chore::Seed, number), |it| it.admit(input, run, origin, 1, false))?;
                 }
                 return Ok(());
             }
             _ if self.settings.explore_crashes => None,
-            Outcome::Crashed(signal) if !is_saved => Some(self.check_crash(input, signal, origin, true)?),
+            Outcome::Crashed(signal) if !is_saved => {
+                let _held = self.wait_for(Lock::Crashes)?;
+                Some(self.check_crash(input, signal, origin, true)?)
+            }
             Outcome::TimedOut if !is_saved && self.is_unknown_hang() => Some(self.check_hang(input, origin)?),
-            _ if state.failures == 0 => Some(self.runner.run_natively(&sent, self.native_limit())?),
+            _ if self.opening.failures == 0 => Some(self.runner.run_natively(&sent, self.native_limit())?),
             _ => None,
         };
-        state.failures += 1;
-        if let Some(native) = native.filter(|_| explain) {
-            state.explanations.push(self.explain(name, run.outcome, &native));
-        }
-        Ok(())
+        let why = native.map(|native| self.explain(name, run.outcome, &native));
+        self.tell(News::Opening(Step::Failed(why)), &[])
     }
 
     fn explain(&self, name: &OsStr, outcome: Outcome, native: &NativeRun) -> String {
@@ -178,8 +195,8 @@ impl<R: Runner> Campaign<'_, R> {
         format!("{} {cause}{stderr}", text::path(name))
     }
 
-    fn conclude(&mut self, state: &DryRun) -> Result<()> {
-        let entries = self.corpus.entries().len();
+    fn conclude(&mut self) -> Result<()> {
+        let (state, entries) = (&self.opening, self.corpus.entries().len());
         if entries == 0 && self.settings.explore_crashes {
             bail!("-C explores a crash, but no seed crashes; give -i a crashing input, or leave out -C");
         } else if entries == 0 {
@@ -199,17 +216,28 @@ impl<R: Runner> Campaign<'_, R> {
         if self.virgin.edges() == 0 && self.runner.facts().tracer != Tracer::None {
             warn!("the seeds reach no covered code; check the target's arguments and any --cover");
         }
-        self.time_limit = self.settings.time_limit.settle(&state.seed_times);
-        // Whatever the seeds cost says nothing about their mutants.
-        (self.ledger, self.rations) = Default::default();
+        let time_limit = self.settings.time_limit.settle(&state.seed_times);
         info!(
             "{} with {entries} in the corpus, {} edges and a time limit of {} ms",
             if state.is_resuming { "resuming" } else { "starting" },
             self.virgin.edges(),
-            self.time_limit.as_millis(),
+            time_limit.as_millis(),
         );
+        self.tell(News::TimeLimit(time_limit), &[])?;
+        self.tell(News::Started(self.now), &[])?;
         self.publish()
     }
+}
+
+/// The depth of each of the queue's files, which come in the order of their ids.
+fn depths<'a>(files: impl Iterator<Item = &'a Path>) -> Vec<u32> {
+    let mut by_id = HashMap::new();
+    let depth_of = |path| {
+        let depth = parent_of(path).map_or(1, |parent| by_id.get(&Some(parent)).unwrap_or(&1) + 1);
+        by_id.insert(id_of(path), depth);
+        depth
+    };
+    files.map(depth_of).collect()
 }
 
 fn hash(input: &[u8]) -> u64 {

@@ -181,7 +181,8 @@ impl Bench {
         adjust(&mut settings);
         let mut folder = OutputFolder::open(&self.root.path().join("out"), "default", vec!["fake".into()])?;
         folder.begin(Default::default())?;
-        Campaign::new(settings, &mut self.fake, &mut folder)
+        let legacy = folder.legacy()?;
+        Campaign::new(settings, &mut self.fake, &mut folder, legacy, Default::default())
             .with_sources(std::mem::take(&mut self.sources))
             .run()
     }

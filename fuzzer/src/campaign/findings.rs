@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use forksrv::{FaultPlace, Hit, NativeRun, Outcome, printable_tail};
+use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
-use super::report::unix_time;
+use super::news::News;
 use super::{Campaign, ledger};
 use crate::corpus::Cost;
 use crate::coverage::PathSet;
-use crate::output::{Label, Origin, Shelf};
+use crate::output::{Label, Origin, Shelf, unix_time};
 use crate::runner::Runner;
+use crate::team::Lock;
 use crate::text;
 
 /// A native run includes the program's start, and gets this long on top of the campaign's limit.
@@ -43,6 +45,17 @@ pub(super) struct Findings {
     pub has_crash: bool,
 }
 
+/// Which of those sets a run belongs to.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum Failure {
+    Crash(i32),
+    Unconfirmed(i32),
+    Timeout,
+    Hang,
+    MerelySlow,
+    Kill,
+}
+
 #[derive(Default)]
 struct Crashes {
     paths: PathSet,
@@ -62,6 +75,15 @@ impl Crashes {
     }
 }
 
+/// How much a crash is worth a native run.
+#[derive(PartialEq)]
+enum Urge {
+    None,
+    /// Its like has been tried, so it is not worth a wait for another worker.
+    Again,
+    New,
+}
+
 fn signal_of(run: &NativeRun) -> Option<i32> {
     match run.outcome {
         Outcome::Crashed(signal) => Some(signal),
@@ -75,29 +97,68 @@ impl Findings {
         Some(self.groups.entry((signal_of(run)?, run.fault.clone())).or_default())
     }
 
-    /// True once for each new edge among the runs that timed out.
-    pub fn is_new_timeout(&mut self, hits: &[Hit]) -> bool {
-        let is_new = self.timeouts.has_new_edge(hits);
-        if is_new {
-            self.timeouts.add(hits);
+    /// Whether noting a run would change any later decision.
+    fn is_news(&self, failure: Failure, hits: &[Hit]) -> bool {
+        match failure {
+            Failure::Crash(signal) => self.crashes.is_distinct(signal, hits),
+            Failure::Unconfirmed(signal) => self.unconfirmed.is_distinct(signal, hits),
+            Failure::Timeout => self.timeouts.has_new_edge(hits),
+            Failure::Hang => self.hangs.has_new_edge(hits),
+            Failure::MerelySlow => self.merely_slow.has_new_edge(hits),
+            Failure::Kill => self.kills.has_new_edge(hits),
         }
-        is_new
+    }
+
+    pub fn note(&mut self, failure: Failure, hits: &[Hit]) {
+        match failure {
+            Failure::Crash(signal) => self.crashes.add(signal, hits),
+            Failure::Unconfirmed(signal) => self.unconfirmed.add(signal, hits),
+            Failure::Timeout => self.timeouts.add(hits),
+            Failure::Hang => self.hangs.add(hits),
+            Failure::MerelySlow => self.merely_slow.add(hits),
+            Failure::Kill => self.kills.add(hits),
+        }
     }
 }
 
 impl<R: Runner> Campaign<'_, R> {
-    /// Deals with the last run, which crashed.
+    /// Tells all workers of the last run's path, and says whether it was new. A finding is saved first, so that
+    /// none is lost if this worker dies.
+    pub(super) fn note_failure(&mut self, failure: Failure) -> Result<bool> {
+        let is_news = self.findings.is_news(failure, self.runner.hits());
+        if is_news {
+            let hits = self.runner.hits().to_vec();
+            self.tell(News::Failed(failure), &hits)?;
+        }
+        Ok(is_news)
+    }
+
+    /// Deals with the last run, which crashed. One worker at a time confirms, so each bug is saved once.
     pub(super) fn on_crash(&mut self, input: &[u8], signal: i32, origin: Origin) -> Result<()> {
+        let held = match self.urge_to_check(signal) {
+            Urge::None => None,
+            Urge::Again => self.try_for(Lock::Crashes)?,
+            Urge::New => Some(self.wait_for(Lock::Crashes)?),
+        };
+        if held.is_some() && self.urge_to_check(signal) != Urge::None {
+            self.check_crash(input, signal, origin, false)?;
+        }
+        Ok(())
+    }
+
+    fn urge_to_check(&self, signal: i32) -> Urge {
         let (hits, findings) = (self.runner.hits(), &self.findings);
         let is_unknown = findings.crashes.is_distinct(signal, hits);
         // Without coverage, only a native run can tell whether a crash is a known one.
         if !is_unknown && !hits.is_empty() || self.folder.is_full(Shelf::Crashes) {
-            return Ok(());
+            Urge::None
+        } else if is_unknown && findings.unconfirmed.is_distinct(signal, hits) {
+            Urge::New
+        } else if self.ledger.may_recheck_crash() {
+            Urge::Again
+        } else {
+            Urge::None
         }
-        if is_unknown && findings.unconfirmed.is_distinct(signal, hits) || self.ledger.may_recheck_crash() {
-            self.check_crash(input, signal, origin, false)?;
-        }
-        Ok(())
     }
 
     /// Tries the crash of the last run natively. With `keep_any`, saves it even if it is like an earlier one.
@@ -126,15 +187,15 @@ impl<R: Runner> Campaign<'_, R> {
         }
         let hits = self.runner.hits();
         if let Some(&mut saved) = self.findings.group_of(&native) {
-            self.findings.crashes.add(signal, hits);
             // Without coverage the inputs of a group are alike, and without a place only paths tell bugs apart.
             let has_room = !hits.is_empty() && (saved < KEPT_PER_GROUP || native.fault.is_none());
             if keep_any || saved == 0 || has_room {
                 self.save_crash(input, signal, &native, origin)?;
             }
+            self.note_failure(Failure::Crash(signal))?;
         } else if is_news {
-            self.findings.unconfirmed.add(signal, hits);
             self.save_crash(input, signal, &native, origin)?;
+            self.note_failure(Failure::Unconfirmed(signal))?;
         }
         Ok(native)
     }
@@ -182,9 +243,10 @@ impl<R: Runner> Campaign<'_, R> {
     /// Deals with the last run, which was killed. Its mutants would be as costly, so it stays out of the queue.
     pub(super) fn on_kill(&mut self, input: &[u8], origin: Origin) -> Result<()> {
         self.findings.killed_runs += 1;
+        let _held = self.wait_for(Lock::Kills)?;
         if self.findings.kills.has_new_edge(self.runner.hits()) {
-            self.findings.kills.add(self.runner.hits());
             self.save_finding(Shelf::Killed, &self.search.mutators.as_sent(input), None, origin)?;
+            self.note_failure(Failure::Kill)?;
         }
         Ok(())
     }
@@ -195,6 +257,9 @@ impl<R: Runner> Campaign<'_, R> {
         if self.is_unknown_hang()
             && self.ledger.may_check_hang(self.findings.merely_slow.has_new_edge(hits))
             && !self.folder.is_full(Shelf::Hangs)
+            // A check takes too long to wait for.
+            && let Some(_held) = self.try_for(Lock::Hangs)?
+            && self.is_unknown_hang()
         {
             self.check_hang(input, origin)?;
         }
@@ -224,11 +289,11 @@ impl<R: Runner> Campaign<'_, R> {
             // Runaway recursion, for one, can outlast the limit before it crashes.
             Outcome::Crashed(signal) => self.save_crash(input, signal, &native, origin)?,
             Outcome::Exited(_) | Outcome::Killed(_) => {
-                self.findings.merely_slow.add(self.runner.hits());
+                self.note_failure(Failure::MerelySlow)?;
                 return Ok(native);
             }
         }
-        self.findings.hangs.add(self.runner.hits());
+        self.note_failure(Failure::Hang)?;
         Ok(native)
     }
 
@@ -240,8 +305,8 @@ impl<R: Runner> Campaign<'_, R> {
         self.search.mutators = mutators;
         match (shelf, run?.outcome) {
             (Shelf::Crashes, Outcome::Crashed(signal)) => {
-                self.findings.has_crash = true;
-                self.findings.crashes.add(signal, self.runner.hits());
+                self.tell(News::StillCrashes, &[])?;
+                self.note_failure(Failure::Crash(signal))?;
                 let native = self.runner.confirm(input, self.native_limit())?;
                 if let Some(saved) = self.findings.group_of(&native) {
                     *saved += 1;
@@ -251,10 +316,10 @@ impl<R: Runner> Campaign<'_, R> {
                 }
             }
             (Shelf::Unconfirmed, Outcome::Crashed(signal)) => {
-                self.findings.unconfirmed.add(signal, self.runner.hits());
+                self.note_failure(Failure::Unconfirmed(signal))?;
             }
-            (Shelf::Crashes | Shelf::Hangs, Outcome::TimedOut) => self.findings.hangs.add(self.runner.hits()),
-            (Shelf::Killed, _) => self.findings.kills.add(self.runner.hits()),
+            (Shelf::Crashes | Shelf::Hangs, Outcome::TimedOut) => _ = self.note_failure(Failure::Hang)?,
+            (Shelf::Killed, _) => _ = self.note_failure(Failure::Kill)?,
             _ => {}
         }
         Ok(())
@@ -283,10 +348,9 @@ impl<R: Runner> Campaign<'_, R> {
             return Ok(None);
         }
         let label = Label { signal, ..self.label(origin) };
-        let saved = self.folder.save(shelf, &label, input)?;
+        let saved = self.shelve(shelf, &label, input)?;
         if shelf == Shelf::Crashes {
-            self.findings.has_crash = true;
-            (self.history.last_crash, self.history.runs_at_last_crash) = (unix_time(), self.history.runs);
+            (self.history.last_crash, self.history.runs_at_last_crash) = (unix_time(), self.all_runs());
         } else if shelf == Shelf::Hangs {
             self.history.last_hang = unix_time();
         }

@@ -6,8 +6,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use super::Campaign;
+use super::news::News;
 use crate::output::Origin;
 use crate::runner::Runner;
 use crate::stage::Stage;
@@ -16,6 +18,7 @@ use crate::stage::Stage;
 const PAUSE: u64 = 250_000_000;
 
 /// Inputs from one peer, as they are on its disk.
+#[derive(Serialize, Deserialize)]
 pub struct Parcel {
     /// For file names, so it holds only plain characters.
     pub peer: String,
@@ -109,7 +112,10 @@ impl<R: Runner> Campaign<'_, R> {
             }
         }
         if !seed_times.is_empty() {
-            self.time_limit = self.time_limit.max(self.settings.time_limit.settle(&seed_times));
+            self.tell(
+                News::TimeLimit(self.time_limit.max(self.settings.time_limit.settle(&seed_times))),
+                &[],
+            )?;
         }
         Ok(done == parcel.inputs.len())
     }

@@ -15,6 +15,7 @@ mod fake;
 mod findings;
 mod imports;
 mod ledger;
+mod news;
 mod rations;
 mod report;
 mod stages;
@@ -40,10 +41,11 @@ use crate::coverage::VirginMap;
 use crate::dice::Dice;
 use crate::inputs::Form;
 use crate::mutate::{LengthLimit, Lengths, Playbook};
-use crate::output::{History, Origin, OutputFolder, Stats};
+use crate::output::{History, Legacy, Origin, OutputFolder, Stats};
 use crate::runner::Runner;
 use crate::search::Search;
 use crate::stage::Stage;
+use crate::team::Team;
 
 /// What the user asked of a campaign.
 pub struct Settings {
@@ -73,6 +75,9 @@ pub struct Campaign<'a, R> {
     settings: Settings,
     runner: &'a mut R,
     folder: &'a mut OutputFolder,
+    team: Team,
+    chores: news::Chores,
+    opening: dry_run::DryRun,
     dice: Dice,
     virgin: VirginMap,
     corpus: Corpus,
@@ -94,8 +99,10 @@ pub struct Campaign<'a, R> {
     ledger: ledger::Ledger,
     reporter: report::Reporter,
     watcher: Option<&'a mut dyn FnMut(Stats)>,
-    /// The counters, earlier sessions included.
+    /// The counters of this worker and of earlier sessions.
     history: History,
+    /// The other workers' runs, when last counted.
+    runs_elsewhere: u64,
     time_limit: Duration,
     /// The clock at the end of the last run.
     now: u64,
@@ -124,15 +131,25 @@ impl Run {
 }
 
 impl<'a, R: Runner> Campaign<'a, R> {
-    pub fn new(mut settings: Settings, runner: &'a mut R, folder: &'a mut OutputFolder) -> Self {
-        let (history, now) = (folder.history(), runner.clock());
+    pub fn new(
+        mut settings: Settings,
+        runner: &'a mut R,
+        folder: &'a mut OutputFolder,
+        legacy: Legacy,
+        team: Team,
+    ) -> Self {
+        let (history, now) = (legacy.history, runner.clock());
+        let allowed = |runs| if team.seat().is_some() { team.grant_runs(runs, 0) } else { runs };
         let mut schedule = Schedule::new(settings.search.options.policy);
         schedule.cycles = history.cycles;
         schedule.cycles_without_finds = history.cycles_without_finds;
         Self {
             dice: Dice::new(settings.random_seed.wrapping_add(history.runs)),
             virgin: VirginMap::default(),
-            corpus: Corpus::new(settings.form),
+            corpus: Corpus::new(settings.form, team.seat().is_some()),
+            chores: news::Chores::default(),
+            opening: dry_run::DryRun::new(legacy.files),
+            runs_elsewhere: 0,
             favourites: Favourites::default(),
             schedule,
             length_limit: LengthLimit::new(settings.lengths),
@@ -146,34 +163,36 @@ impl<'a, R: Runner> Campaign<'a, R> {
             findings: findings::Findings::default(),
             imports: imports::Imports::default(),
             ledger: ledger::Ledger::default(),
-            reporter: report::Reporter::new(&history, now),
+            reporter: report::Reporter::new(&history, team.seat().map_or(now, |seat| seat.started), now),
             watcher: None,
             time_limit: settings.time_limit.ceiling(),
             now,
             deadline: u64::MAX,
-            last_run: history.runs.saturating_add(settings.max_runs.unwrap_or(u64::MAX)),
+            last_run: history.runs.saturating_add(settings.max_runs.map_or(u64::MAX, allowed)),
             runs_at_last_find: history.runs,
             history,
             settings,
             runner,
             folder,
+            team,
         }
     }
 
     /// Fuzzes until asked to stop, and returns the final figures. They are written out after an error too.
-    pub fn run(mut self) -> Result<Stats> {
+    pub fn run(&mut self) -> Result<Stats> {
         let fuzzed = self.dry_run().and_then(|()| self.in_stage(Stage::Havoc, Self::fuzz));
-        let stats = self.stats();
-        let published = self.folder.publish(&stats);
+        self.count_all_runs();
+        let published = self.catch_up().and_then(|()| self.publish());
         self.show(self.stats());
-        fuzzed.and(published).map(|()| stats)
+        fuzzed.and(published).map(|()| self.stats())
+    }
+
+    /// Whether `-E` allows this worker no more runs.
+    pub fn is_out_of_runs(&self) -> bool {
+        self.history.runs >= self.last_run
     }
 
     fn fuzz(&mut self) -> Result<()> {
-        self.reporter.note_start(self.now);
-        if let Some(max_time) = self.settings.max_time {
-            self.deadline = self.now.saturating_add(max_time.as_nanos().try_into().unwrap_or(u64::MAX));
-        }
         self.import_backlog()?;
         let mut buffers = turn::Buffers::default();
         while !self.should_stop() {
@@ -181,6 +200,8 @@ impl<'a, R: Runner> Campaign<'a, R> {
                 self.schedule.next(&self.corpus, &mut self.favourites, self.history.runs, &mut self.dice);
             self.take_turn(turn, &mut buffers)?;
             self.import_if_due()?;
+            self.adopt_orphans()?;
+            self.pause()?;
         }
         Ok(())
     }
@@ -200,7 +221,7 @@ impl<'a, R: Runner> Campaign<'a, R> {
 
     fn should_stop(&self) -> bool {
         self.now >= self.deadline
-            || self.history.runs >= self.last_run
+            || self.is_out_of_runs()
             || self.settings.until_crash && self.findings.has_crash
             || self.is_interrupted()
     }
@@ -251,6 +272,9 @@ impl<'a, R: Runner> Campaign<'a, R> {
         let timeout = if outcome == Outcome::TimedOut { ledger::ESTIMATED_TIMEOUT } else { 0 };
         let cost = estimate.map_or(time.max(1), |estimate| estimate + timeout);
         self.history.runs += runs as u64;
+        if let Some(allowed) = self.settings.max_runs.filter(|_| self.is_out_of_runs()) {
+            self.last_run += self.team.grant_runs(allowed, self.history.runs - self.last_run);
+        }
         self.history.stages[self.stage].runs += runs as u64;
         self.rations.spend(self.stage, cost);
         self.spend(cost, time);
@@ -277,14 +301,13 @@ impl<'a, R: Runner> Campaign<'a, R> {
         match run.outcome {
             Outcome::Killed(nix::libc::SIGKILL) => self.on_kill(input, origin)?,
             _ if self.suits_queue(&run) && self.virgin.is_new(self.runner.hits()) => {
-                self.admit(input, run, origin, depth)?;
-                return Ok(true);
+                return self.admit_if_new(input, run, origin, depth);
             }
             Outcome::Exited(_) | Outcome::Killed(_) => {}
             Outcome::Crashed(signal) => self.on_crash(input, signal, origin)?,
             // A busy machine or a shortened limit may have cut off a good input.
             Outcome::TimedOut
-                if !self.settings.repeatable && self.findings.is_new_timeout(self.runner.hits()) =>
+                if !self.settings.repeatable && self.note_failure(findings::Failure::Timeout)? =>
             {
                 let second = self.execute(input, self.time_limit)?;
                 return self.judge(input, second, origin, depth);

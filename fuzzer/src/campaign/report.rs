@@ -1,7 +1,6 @@
 //! Gathers the campaign's figures, for the output folder and for the user.
 
-use std::collections::VecDeque;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::Result;
 use forksrv::FaultPlace;
@@ -9,12 +8,10 @@ use forksrv::FaultPlace;
 use super::Campaign;
 use crate::mutate::TokenSource;
 use crate::options::{reset_name, tracer_name};
-use crate::output::{BugSummary, History, Label, Origin, Shelf, Stats};
+use crate::output::{
+    BugSummary, History, Label, Origin, PUBLISH_PERIOD, Pace, Shelf, Stats, TICK, unix_time,
+};
 use crate::runner::Runner;
-
-const SECOND: u64 = 1_000_000_000;
-const TICK: u64 = SECOND / 2;
-const PUBLISH_PERIOD: u64 = 5 * SECOND;
 
 /// When to report, and the figures that only reports need. Times are readings of the runner's clock.
 pub(super) struct Reporter {
@@ -22,35 +19,37 @@ pub(super) struct Reporter {
     pub slowest_entry: Duration,
     /// This session's time in runs of the target, the reset included.
     pub time_in_target: u64,
+    /// Its time before this worker was ready, and while others had its core.
+    pub time_waiting: u64,
     pub timeouts: u64,
     bugs: Vec<BugSummary>,
-    is_fuzzing: bool,
+    pub is_fuzzing: bool,
     earlier_runs: u64,
     started: u64,
     started_unix: u64,
     earlier_sessions: Duration,
     last_find: u64,
-    /// The clock and the run count at each tick of the last minute.
-    samples: VecDeque<(u64, u64)>,
+    pace: Pace,
     next_tick: u64,
     next_publish: u64,
 }
 
 impl Reporter {
-    pub fn new(history: &History, now: u64) -> Self {
+    pub fn new(history: &History, started: u64, now: u64) -> Self {
         Self {
             current_id: 0,
             slowest_entry: Duration::ZERO,
             time_in_target: 0,
+            time_waiting: now - started,
             timeouts: 0,
             bugs: Vec::new(),
             is_fuzzing: false,
             earlier_runs: history.runs,
-            started: now,
+            started,
             started_unix: unix_time(),
             earlier_sessions: history.run_time,
             last_find: now,
-            samples: [(now, history.runs)].into(),
+            pace: Pace::new(now, history.runs),
             next_tick: now + TICK,
             next_publish: now + PUBLISH_PERIOD,
         }
@@ -58,11 +57,6 @@ impl Reporter {
 
     pub fn is_due(&self, now: u64) -> bool {
         now >= self.next_tick
-    }
-
-    /// The seeds have been run.
-    pub fn note_start(&mut self, now: u64) {
-        (self.is_fuzzing, self.last_find) = (true, now);
     }
 
     /// Once for each distinct bug. It `is_new` unless an earlier session saved it.
@@ -73,13 +67,6 @@ impl Reporter {
 
     fn run_time(&self, now: u64) -> Duration {
         self.earlier_sessions + Duration::from_nanos(now - self.started)
-    }
-
-    /// Runs per second over about the last `span`.
-    fn rate(&self, now: u64, runs: u64, span: u64) -> f64 {
-        let sample = self.samples.iter().rfind(|sample| sample.0 + span <= now);
-        let (then, runs_then) = sample.unwrap_or(&self.samples[0]);
-        (runs - runs_then) as f64 * SECOND as f64 / (now - then).max(1) as f64
     }
 }
 
@@ -92,17 +79,18 @@ impl<'c, R: Runner> Campaign<'c, R> {
     pub(super) fn show(&mut self, stats: Stats) {
         if let Some(watcher) = &mut self.watcher {
             watcher(stats);
+        } else {
+            self.team.report(stats);
         }
     }
 
     /// Does what has come due.
     pub(super) fn report(&mut self) -> Result<()> {
+        self.count_all_runs();
+        self.catch_up()?;
         let (now, reporter) = (self.now, &mut self.reporter);
         reporter.next_tick = now + TICK;
-        reporter.samples.push_back((now, self.history.runs));
-        while reporter.samples[1].0 + 60 * SECOND <= now {
-            reporter.samples.pop_front();
-        }
+        reporter.pace.note(now, self.history.runs);
         let stats = self.stats();
         if stats.is_fuzzing && self.settings.max_dry_spell.is_some_and(|most| stats.since_find >= most) {
             self.deadline = now;
@@ -113,40 +101,62 @@ impl<'c, R: Runner> Campaign<'c, R> {
 
     pub(super) fn publish(&mut self) -> Result<()> {
         self.reporter.next_publish = self.now + PUBLISH_PERIOD;
-        self.folder.publish(&self.stats())
+        // The supervisor does it for several.
+        if self.team.seat().is_none() { self.folder.publish(&self.stats()) } else { Ok(()) }
     }
 
-    pub(super) fn note_find(&mut self) {
-        self.history.dry_spell = self.dry_spell();
-        self.history.last_find = unix_time();
-        self.reporter.last_find = self.now;
-        self.runs_at_last_find = self.history.runs;
+    pub(super) fn count_all_runs(&mut self) {
+        self.runs_elsewhere = self.team.exchange_runs(self.history.runs - self.reporter.earlier_runs);
     }
 
-    fn dry_spell(&self) -> Duration {
-        self.history.dry_spell.max(Duration::from_nanos(self.now - self.reporter.last_find))
+    /// Those of all workers and sessions.
+    pub(super) fn all_runs(&self) -> u64 {
+        self.history.runs + self.runs_elsewhere
+    }
+
+    /// The seeds have been run.
+    pub(super) fn note_start(&mut self, at: u64) {
+        self.now = self.now.max(at);
+        (self.reporter.is_fuzzing, self.reporter.last_find) = (true, at);
+        if let Some(max_time) = self.settings.max_time {
+            self.deadline = at.saturating_add(max_time.as_nanos().try_into().unwrap_or(u64::MAX));
+        }
+    }
+
+    pub(super) fn note_find(&mut self, at: u64) {
+        self.now = self.now.max(at);
+        self.history.dry_spell = self.dry_spell(at);
+        self.history.last_find = unix_time() - Duration::from_nanos(self.now - at).as_secs();
+        self.reporter.last_find = at;
+        self.runs_at_last_find = self.all_runs();
+    }
+
+    fn dry_spell(&self, until: u64) -> Duration {
+        self.history.dry_spell.max(Duration::from_nanos(until.saturating_sub(self.reporter.last_find)))
     }
 
     /// The label for an input that is saved now.
     pub(super) fn label<'a>(&self, origin: Origin<'a>) -> Label<'a> {
         let millis = self.reporter.run_time(self.now).as_millis();
-        Label { origin, signal: None, millis, runs: self.history.runs, new_edge: false }
+        Label { origin, signal: None, millis, runs: self.all_runs(), new_edge: false }
     }
 
     pub(super) fn stats(&self) -> Stats {
         let (reporter, totals, facts) = (&self.reporter, self.corpus.totals(), self.runner.facts());
-        let entries = self.corpus.entries().len();
+        let (entries, traces) = (self.corpus.entries().len(), self.runner.trace_stats());
+        let [recent_rate, minute_rate] = reporter.pace.rates(self.now, self.history.runs);
         Stats {
             history: History {
                 run_time: reporter.run_time(self.now),
-                dry_spell: self.dry_spell(),
+                dry_spell: self.dry_spell(self.now),
                 cycles: self.schedule.cycles,
                 cycles_without_finds: self.schedule.cycles_without_finds,
                 stages: self.tallies(),
                 ..self.history
             },
             overhead: 100.0
-                - 100.0 * reporter.time_in_target as f64 / (self.now - reporter.started).max(1) as f64,
+                - 100.0 * reporter.time_in_target as f64
+                    / (self.now - reporter.started - reporter.time_waiting).max(1) as f64,
             learned_tokens: self.search.tokens.of(TokenSource::Compared).len()
                 + self.search.tokens.of(TokenSource::Code).len(),
             is_fuzzing: reporter.is_fuzzing,
@@ -157,8 +167,8 @@ impl<'c, R: Runner> Campaign<'c, R> {
             bugs: reporter.bugs.clone(),
             started: reporter.started_unix,
             now: unix_time(),
-            recent_rate: reporter.rate(self.now, self.history.runs, PUBLISH_PERIOD),
-            minute_rate: reporter.rate(self.now, self.history.runs, 60 * SECOND),
+            recent_rate,
+            minute_rate,
             entries,
             favoured: self.favourites.list().len(),
             found: totals.found,
@@ -176,21 +186,20 @@ impl<'c, R: Runner> Campaign<'c, R> {
             slowest_entry: reporter.slowest_entry,
             peak_memory: facts.peak_memory,
             cpu: self.settings.cpu,
+            workers: 1,
+            replaced_workers: 0,
             edges: self.virgin.edges(),
             unstable_edges: self.virgin.unstable_edges(),
             known_edges: facts.known_edges,
             cached: totals.cached,
             cached_bytes: totals.cached_bytes,
             observer_dropped: facts.observer_dropped,
-            tracer: tracer_name(facts.tracer),
-            reset: reset_name(facts.reset),
+            tracer: tracer_name(facts.tracer).into(),
+            reset: reset_name(facts.reset).into(),
             restored: facts.restored,
             obstacle: facts.obstacle,
-            traces: self.runner.trace_stats(),
+            traces_repeated: traces.repeated,
+            traces_lost: traces.lost,
         }
     }
-}
-
-pub(super) fn unix_time() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }

@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use forksrv::conversation::{SEPARATOR, messages};
+use serde::{Deserialize, Serialize};
 
 use super::Campaign;
 use super::baseline::Baseline;
+use super::news::{Enclosed, News};
 use crate::inputs::Form;
 use crate::runner::Runner;
 
@@ -14,6 +16,14 @@ const SMALLEST_CUT: usize = 4;
 /// Cuts go from the first of these fractions of the input down to the second: some 500 runs at most.
 const COARSEST: usize = 16;
 const FINEST: usize = 256;
+
+/// What trimming has made of an entry. It comes with the entry's hits if the input has changed.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Trimmed {
+    index: usize,
+    is_changed: bool,
+    changed: Option<[usize; 2]>,
+}
 
 /// Where the messages are, or else the whole input. No cut leaves one of these.
 fn pieces(input: &[u8], form: Form) -> Vec<Range<usize>> {
@@ -41,18 +51,28 @@ impl<R: Runner> Campaign<'_, R> {
             self.cut_down(baseline, input)?;
         }
         trimmers.into_iter().try_for_each(|number| self.trim_with_library(number, baseline, input))?;
-        if *input != whole {
-            let entry = &self.corpus.entries()[index];
+        let (entry, is_changed) = (&self.corpus.entries()[index], *input != whole);
+        let news = News::Trimmed(Trimmed { index, is_changed, changed: entry.changed });
+        if is_changed {
             self.folder.replace(&entry.path, input)?;
+        }
+        let pen = self.take_pen()?;
+        self.write(pen, news, if is_changed { &baseline.hits } else { &[] }, Some(input))
+    }
+
+    pub(super) fn note_trimmed(&mut self, trimmed: Trimmed, Enclosed { hits, filed, input }: Enclosed) {
+        let (index, entry) = (trimmed.index, &self.corpus.entries()[trimmed.index]);
+        let input = trimmed.is_changed.then(|| self.input_or_file(input, &entry.path));
+        if let Some(input) = &input {
             self.favourites.nominate(
                 index,
                 entry.cost,
                 input.len(),
-                baseline.hits.iter().map(|hit| hit.slot).collect(),
+                hits.iter().map(|hit| hit.slot).collect(),
             );
+            self.favourites.refer(index, filed);
         }
-        self.corpus.set_trimmed(index, input);
-        Ok(())
+        self.corpus.set_trimmed(index, trimmed.changed, input.as_deref());
     }
 
     /// From the last, since later messages depend on earlier ones.

@@ -5,11 +5,13 @@ use forksrv::Outcome;
 
 use super::baseline::Baseline;
 use super::breed::Stock;
+use super::news::Chore;
 use super::stages::Candidates;
 use super::{Campaign, rations};
 use crate::corpus::{Cost, Turn};
 use crate::runner::Runner;
 use crate::stage::Stage;
+use crate::team::{Held, Lock};
 
 /// Each find renews the turn's budget, up to this many times.
 const MAX_RENEWALS: usize = 8;
@@ -24,6 +26,9 @@ pub(super) struct Buffers {
 impl<R: Runner> Campaign<'_, R> {
     pub(super) fn take_turn(&mut self, mut turn: Turn, buffers: &mut Buffers) -> Result<()> {
         let (index, parent) = (turn.index, &mut buffers.stock.parent);
+        turn.is_first = turn.is_first && self.once(Chore::FirstTurn, index, |_| Ok(()))?;
+        // Before the input is read, since another worker may be trimming it.
+        let claim = self.try_for(Lock::Entry(index as u32))?;
         // The user may prune the queue of a running campaign.
         if !self.libraries_want(index) || self.corpus.load(index, parent).is_err() {
             return self.forgo_run().map(drop);
@@ -32,7 +37,7 @@ impl<R: Runner> Campaign<'_, R> {
         let (age, mut spent) = (self.rations.age(), baseline.run.cost);
         if self.schedule.open(&mut turn, &baseline.hits, &mut self.dice) {
             self.in_turn = Some(index);
-            spent += self.run_stages(&turn, &mut baseline, buffers)?;
+            spent += self.run_stages(&turn, claim, &mut baseline, buffers)?;
             self.in_turn = None;
         }
         let typical_runs = (self.rations.age() - age) as f64 / self.corpus.typical_cost();
@@ -40,18 +45,26 @@ impl<R: Runner> Campaign<'_, R> {
         Ok(())
     }
 
-    /// Returns what counts against the budget.
-    fn run_stages(&mut self, turn: &Turn, baseline: &mut Baseline, buffers: &mut Buffers) -> Result<Cost> {
+    /// Returns what counts against the budget. Only the worker with the `claim` on an entry trims and sweeps it.
+    fn run_stages(
+        &mut self,
+        turn: &Turn,
+        claim: Option<Held>,
+        baseline: &mut Baseline,
+        buffers: &mut Buffers,
+    ) -> Result<Cost> {
         let Buffers { stock, candidates } = buffers;
         self.reporter.current_id = self.corpus.entries()[turn.index].id;
-        self.length_limit.update(self.history.runs, self.runs_at_last_find);
+        self.length_limit.update(self.all_runs(), self.runs_at_last_find);
         self.rations.fade();
 
-        let wants_trim = !self.corpus.entries()[turn.index].trimmed && !self.search.options.no_trim;
-        if wants_trim && self.rations.allows(Stage::Trim) {
-            self.in_stage(Stage::Trim, |it| it.trim(baseline, &mut stock.parent))?;
+        if let Some(_claim) = claim {
+            let wants_trim = !self.corpus.entries()[turn.index].trimmed && !self.search.options.no_trim;
+            if wants_trim && self.rations.allows(Stage::Trim) {
+                self.in_stage(Stage::Trim, |it| it.trim(baseline, &mut stock.parent))?;
+            }
+            self.sweep(baseline, &mut stock.parent, candidates)?;
         }
-        self.sweep(baseline, &mut stock.parent, candidates)?;
         if !self.search.mutators.libraries.is_empty() {
             self.in_stage(Stage::Custom, |it| it.fuzz_with_libraries(turn, stock))?;
         }

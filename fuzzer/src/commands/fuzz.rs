@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -12,15 +13,18 @@ use forksrv::{Config, MAX_INPUT_LEN, Observing, Program, Tracer};
 use tracing::{info, warn};
 
 use super::reporting::Reporting;
+use super::worker::{self, Briefing};
 use crate::campaign::{Campaign, Settings, TimeLimit};
 use crate::coverage::CollidingMap;
 use crate::mutate::Lengths;
 use crate::options::tracer_name;
 use crate::output::{OutputFolder, Recipe, RecordedOptions, Shelf, Stats};
 use crate::runner::LiveRunner;
-use crate::search::SearchOptions;
+use crate::search::{Search, SearchOptions};
 use crate::sync::{Sharing, Store, SyncOptions};
-use crate::{cpu, inputs, signals, text};
+use crate::team::supervisor::{self, Plan};
+use crate::team::{Link, MAX_WORKERS, Staff, Team};
+use crate::{inputs, signals, text};
 
 const UNOBSERVED: &str = "a crash that a 32-bit helper catches, or has in a child of its own, goes unseen";
 
@@ -56,10 +60,13 @@ pub struct Args {
     /// Fuzz without coverage, as --tracer none
     #[arg(short = 'n', conflicts_with = "tracer")]
     blind: bool,
+    /// How many workers to run; 0 is one for each free core
+    #[arg(short = 'j', value_name = "N", default_value_t = 1, value_parser = RangedU64ValueParser::<usize>::from(0..=MAX_WORKERS))]
+    workers: usize,
     /// The core to run on [default: a free one]
     #[arg(short = 'b', value_name = "CORE")]
     core: Option<usize>,
-    /// The random seed; with -E, the campaign is repeatable
+    /// The random seed; with -E and one worker, the campaign is repeatable
     #[arg(short = 's', value_name = "SEED")]
     random_seed: Option<u64>,
     /// The input file's extension [default: the one that the seeds share]
@@ -73,7 +80,7 @@ pub struct Args {
     #[arg(value_parser = length_parser())]
     max_len: usize,
     #[command(flatten)]
-    search: SearchOptions,
+    pub(super) search: SearchOptions,
     #[command(flatten)]
     reporting: Reporting,
     #[command(flatten)]
@@ -91,10 +98,51 @@ fn parse_extension(text: &str) -> Result<OsString, &'static str> {
     inputs::is_plain_extension(&extension).then_some(extension).ok_or("expected up to 16 letters and digits")
 }
 
+impl Args {
+    pub(super) fn config(&self) -> Config {
+        let mut config = self.target.options.clone().into_config();
+        config.target.extension.clone_from(&self.extension);
+        if self.blind {
+            config.tracer = Some(Tracer::None);
+        }
+        config
+    }
+
+    pub(super) fn settings(
+        &self,
+        config: &Config,
+        seeds: Vec<PathBuf>,
+        search: Search,
+        random_seed: u64,
+        interrupted: &Arc<AtomicBool>,
+    ) -> Settings {
+        Settings {
+            seeds,
+            time_limit: self.time_limit.unwrap_or_default(),
+            lengths: Lengths { min: self.min_len, max: self.max_len },
+            form: inputs::Form::of(&config.target),
+            search,
+            random_seed,
+            // A campaign that only the clock ends cannot repeat, so it may as well profit from timing.
+            repeatable: self.random_seed.is_some() && (self.max_runs.is_some() || self.max_seconds.is_none()),
+            max_time: self.max_seconds.map(Duration::from_secs),
+            max_runs: self.max_runs,
+            until_crash: self.until_crash,
+            max_dry_spell: self.until_dry.filter(|&seconds| seconds > 0).map(Duration::from_secs),
+            hang_limit: self.hang_limit.map(|millis| Duration::from_millis(millis.into())),
+            explore_crashes: self.explore_crashes,
+            cpu: config.cpu,
+            interrupted: interrupted.clone(),
+        }
+    }
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
-    let sharing = Sharing::prepare(args.sync)?;
-    let lengths = Lengths { min: args.min_len, max: args.max_len };
-    ensure!(lengths.min <= lengths.max, "-g {} is above -G {}; raise -G", lengths.min, lengths.max);
+    if let Some(link) = Link::to_supervisor() {
+        return worker::run(&args, link);
+    }
+    let sharing = Sharing::prepare(args.sync.clone())?;
+    ensure!(args.min_len <= args.max_len, "-g {} is above -G {}; raise -G", args.min_len, args.max_len);
     let only_resume = args.seeds.as_deref() == Some(Path::new("-"));
     let mut seeds = match args.seeds.as_ref().filter(|_| !only_resume) {
         Some(root) => inputs::list(root, &args.output)?,
@@ -106,41 +154,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 
     let random_seed = args.random_seed.unwrap_or_else(rand::random);
-    let search = args.search.load(random_seed)?;
+    let search = args.search.clone().load(random_seed)?;
 
-    let core = cpu::claim(args.core)?;
-    let mut config = args.target.options.into_config();
-    config.cpu = core.as_ref().map(|core| core.number);
-    config.target.extension = args.extension;
-    if args.blind {
-        config.tracer = Some(Tracer::None);
-    }
+    let staff = Staff::plan(args.workers, args.core)?;
+    let mut config = args.config();
+    config.cpu = staff.first_core();
     let interrupted = signals::catch_stop()?;
-    let settings = Settings {
-        seeds,
-        time_limit: args.time_limit.unwrap_or_default(),
-        lengths,
-        form: inputs::Form::of(&config.target),
-        search,
-        random_seed,
-        // A campaign that only the clock ends cannot repeat, so it may as well profit from timing.
-        repeatable: args.random_seed.is_some() && (args.max_runs.is_some() || args.max_seconds.is_none()),
-        max_time: args.max_seconds.map(Duration::from_secs),
-        max_runs: args.max_runs,
-        until_crash: args.until_crash,
-        max_dry_spell: args.until_dry.filter(|&seconds| seconds > 0).map(Duration::from_secs),
-        hang_limit: args.hang_limit.map(|millis| Duration::from_millis(millis.into())),
-        explore_crashes: args.explore_crashes,
-        cpu: config.cpu,
-        interrupted: interrupted.clone(),
-    };
+    let settings = args.settings(&config, seeds, search, random_seed, &interrupted);
 
     let command = [&config.target.program].into_iter().chain(&config.target.args).cloned().collect();
     let mut folder = OutputFolder::open(&args.output, sharing.instance(), command)?;
     folder.banner.clone_from(&args.reporting.banner);
-    let is_shared = core.as_ref().is_some_and(|core| core.is_shared);
     let result = check_folder(&folder, only_resume).and_then(|()| {
-        fuzz(config, args.target.recipe, settings, &sharing, &mut folder, &args.reporting, is_shared)
+        fuzz(config, args.target.recipe, settings, &sharing, &mut folder, &args.reporting, &staff)
     });
     folder.remove_if_unused();
     match result {
@@ -150,6 +176,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Err(error) => return Err(error),
     }
     Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn start_runner(config: &Config, settings: &Settings) -> Result<LiveRunner> {
+    let mut runner = LiveRunner::start(config)?;
+    runner.colliding = settings.search.options.colliding_map.then(CollidingMap::new);
+    Ok(runner)
 }
 
 fn check_folder(folder: &OutputFolder, only_resume: bool) -> Result<()> {
@@ -171,15 +203,18 @@ fn fuzz(
     sharing: &Sharing,
     folder: &mut OutputFolder,
     reporting: &Reporting,
-    shares_core: bool,
+    staff: &Staff,
 ) -> Result<Stats> {
     let target = &mut config.target;
     if target.extension.is_none() && target.input_path.is_none() {
         let samples = if settings.seeds.is_empty() { &folder.files(Shelf::Queue)? } else { &settings.seeds };
         target.extension = inputs::common_extension(samples);
     }
-    let mut runner = LiveRunner::start(&config)?;
-    runner.colliding = settings.search.options.colliding_map.then(CollidingMap::new);
+    if staff.workers > 1 {
+        config.cache = worker::cache_for_several(folder.instance());
+    }
+    // For several workers too, since it checks the target and builds the tables.
+    let mut runner = start_runner(&config, &settings)?;
     let (tracer, reason) = runner.tracer();
     info!("tracer: {} ({reason})", tracer_name(tracer));
     match runner.observing() {
@@ -187,9 +222,7 @@ fn fuzz(
         Observing::Declined => info!("observer: none (as asked); {UNOBSERVED}"),
         Observing::Unavailable(why) => info!("observer: none ({why}; see ptfuzz doctor); {UNOBSERVED}"),
     }
-    if shares_core {
-        warn!("no core is free, so this campaign shares one and will be slower");
-    }
+    staff.announce();
     let program = Program::resolve(&config.target)?;
     if folder.note_program(&std::fs::read(program.root().on_host(program.path()))?)? {
         info!("the target has changed since the last session, so its coverage is measured afresh");
@@ -197,13 +230,22 @@ fn fuzz(
     recipe.extension = config.target.extension.clone();
     folder.note_recipe(&recipe)?;
     let mut watcher = reporting.watch(&config.target, folder)?;
-    folder.begin(config.target)?;
+    folder.begin(config.target.clone())?;
     let (sources, store) = sharing.start(folder, &settings)?;
-    let stats = Campaign::new(settings, &mut runner, folder)
-        .with_sources(sources)
-        .watched_by(&mut |stats| watcher.show(stats))
-        .run();
-    drop((watcher, runner));
+    let show = &mut |stats| watcher.show(stats);
+    let stats = if staff.workers == 1 {
+        let legacy = folder.legacy()?;
+        let campaign = Campaign::new(settings, &mut runner, folder, legacy, Team::default());
+        let stats = campaign.with_sources(sources).watched_by(show).run();
+        drop(runner);
+        stats
+    } else {
+        drop(runner);
+        let (interrupted, briefing) =
+            (&*settings.interrupted.clone(), Briefing::new(&config, settings, folder)?);
+        supervisor::run(Plan { staff, briefing, sources, interrupted }, folder, show)
+    };
+    drop(watcher);
     let flushed = store.map_or(Ok(()), Store::finish);
     stats.and_then(|stats| flushed.map(|()| stats))
 }

@@ -12,3 +12,4 @@ pub mod status;
 pub mod tables;
 pub mod tmin;
 mod tool;
+mod worker;

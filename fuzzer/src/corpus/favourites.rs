@@ -2,10 +2,12 @@
 
 use super::Cost;
 use crate::coverage::cell;
+use crate::team::FiledHits;
 
 const NOBODY: u32 = u32::MAX;
 /// A cull may look at this many slots for each run since the last one, which keeps it near 1% of the time.
 const CULL_STEPS_PER_RUN: u64 = 64;
+const STEPS_PER_FILED_SLOT: usize = 4;
 
 #[derive(Clone, Default)]
 struct Contender {
@@ -13,8 +15,9 @@ struct Contender {
     score: u64,
     /// How many slots it is the champion of.
     titles: u32,
-    /// Kept only while it has a title.
+    /// Kept only while it has a title, and they are not filed.
     slots: Box<[u32]>,
+    filed: Option<Box<FiledHits>>,
     favoured: bool,
 }
 
@@ -53,7 +56,7 @@ impl Favourites {
                 }
                 holder.titles -= 1;
                 if holder.titles == 0 {
-                    holder.slots = Box::default();
+                    (holder.slots, holder.filed) = Default::default();
                 }
             }
             *champion = index as u32;
@@ -66,6 +69,14 @@ impl Favourites {
         // No cover can do without it, so it need not wait for a cull.
         if has_sole_edge {
             self.favour(index);
+        }
+    }
+
+    /// Has a nominee's slots read from a file when needed, so that they take no memory in each of many workers.
+    pub fn refer(&mut self, index: usize, filed: Option<FiledHits>) {
+        let contender = &mut self.contenders[index];
+        if let Some(filed) = filed.filter(|_| contender.titles > 0) {
+            (contender.slots, contender.filed) = (Box::default(), Some(filed.into()));
         }
     }
 
@@ -90,9 +101,12 @@ impl Favourites {
             let slot = self.slots[position] as usize;
             if !covered[slot] {
                 let champion = self.champions[slot] as usize;
-                let slots = &self.contenders[champion].slots;
-                slots.iter().for_each(|&slot| covered[slot as usize] = true);
-                steps += slots.len();
+                let Contender { slots, filed, .. } = &self.contenders[champion];
+                // A failed read only makes the cover larger.
+                let hits = filed.as_ref().and_then(|filed| filed.read().ok()).unwrap_or_default();
+                let all = slots.iter().chain(hits.iter().map(|hit| &hit.slot));
+                all.for_each(|&slot| covered[slot as usize] = true);
+                steps += slots.len() + STEPS_PER_FILED_SLOT * hits.len();
                 self.favour(champion);
             }
         }

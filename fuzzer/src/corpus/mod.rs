@@ -21,6 +21,8 @@ use crate::inputs::{self, Form};
 
 /// Inputs beyond this many bytes in all are read from their files when needed.
 const CACHE_LIMIT: usize = 64 << 20;
+/// The same for each of several workers. The kernel's cache of the files is common to all.
+const WORKER_CACHE_LIMIT: usize = 2 << 20;
 
 /// Nanoseconds: measured, or in a repeatable campaign estimated from coverage and length.
 pub type Cost = u64;
@@ -46,6 +48,7 @@ pub struct Entry {
 #[derive(Default)]
 pub struct Corpus {
     form: Form,
+    is_one_of_several: bool,
     entries: Vec<Entry>,
     cache: Vec<Option<Box<[u8]>>>,
     totals: Totals,
@@ -64,8 +67,8 @@ pub struct Totals {
 }
 
 impl Corpus {
-    pub fn new(form: Form) -> Self {
-        Self { form, ..Self::default() }
+    pub fn new(form: Form, is_one_of_several: bool) -> Self {
+        Self { form, is_one_of_several, ..Self::default() }
     }
 
     /// Returns the entry's index.
@@ -76,7 +79,8 @@ impl Corpus {
         totals.variable += usize::from(entry.variable);
         totals.max_depth = totals.max_depth.max(entry.depth);
         totals.log_cost += (entry.cost.max(1) as f64).ln();
-        let fits = totals.cached_bytes + input.len() <= CACHE_LIMIT;
+        let limit = if self.is_one_of_several { WORKER_CACHE_LIMIT } else { CACHE_LIMIT };
+        let fits = totals.cached_bytes + input.len() <= limit;
         if fits {
             totals.cached += 1;
             totals.cached_bytes += input.len();
@@ -86,10 +90,11 @@ impl Corpus {
         self.entries.len() - 1
     }
 
-    /// Where `input` differs from an entry's, if that is at hand.
+    /// Where `input` differs from an entry's, if that can be read.
     pub fn difference(&self, index: usize, input: &[u8]) -> Option<[usize; 2]> {
-        let old = self.cache[index].as_ref()?;
-        let first = input.iter().zip(old).take_while(|(new, old)| new == old).count();
+        let mut old = Vec::new();
+        self.load(index, &mut old).ok()?;
+        let first = input.iter().zip(&old).take_while(|(new, old)| new == old).count();
         let tail =
             input[first..].iter().rev().zip(old[first..].iter().rev()).take_while(|(new, old)| new == old);
         Some([first, (input.len() - tail.count()).saturating_sub(1).max(first)])
@@ -102,11 +107,11 @@ impl Corpus {
         }
     }
 
-    /// Records what trimming left of an entry's input. Its file must hold `input` already.
-    pub fn set_trimmed(&mut self, index: usize, input: &[u8]) {
-        self.entries[index].trimmed = true;
-        if let Some(cached) = &mut self.cache[index] {
-            self.totals.cached_bytes -= cached.len() - input.len();
+    /// Records what trimming left of an entry's input, if it took anything. Its file must hold `input` already.
+    pub fn set_trimmed(&mut self, index: usize, changed: Option<[usize; 2]>, input: Option<&[u8]>) {
+        (self.entries[index].trimmed, self.entries[index].changed) = (true, changed);
+        if let Some((cached, input)) = self.cache[index].as_mut().zip(input) {
+            self.totals.cached_bytes = self.totals.cached_bytes - cached.len() + input.len();
             *cached = input.into();
         }
     }

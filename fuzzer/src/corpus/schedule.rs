@@ -91,8 +91,8 @@ impl Schedule {
             let debt = account.debt.min(allowance.saturating_mul(MAX_DEBT_IN_TURNS));
             account.debt = debt.saturating_sub(allowance);
             if debt < allowance {
-                let is_first = !std::mem::replace(&mut account.fuzzed, true);
-                self.fuzzed += usize::from(is_first);
+                let is_first = !account.fuzzed;
+                self.note_fuzzed(index);
                 return Turn { index, budget: allowance - debt, is_first };
             }
         }
@@ -122,6 +122,11 @@ impl Schedule {
         self.accounts[index].debt += overspent;
     }
 
+    /// The entry has had a turn, here or with another worker.
+    pub fn note_fuzzed(&mut self, index: usize) {
+        self.fuzzed += usize::from(!std::mem::replace(&mut self.accounts[index].fuzzed, true));
+    }
+
     /// How many entries have had a turn.
     pub fn fuzzed(&self) -> usize {
         self.fuzzed
@@ -139,7 +144,8 @@ impl Schedule {
             self.new_favourites.push((self.lottery.weight(index), Reverse(index)));
         }
         self.favourites_seen = favourites.list().len();
-        self.new_favourites.pop().map(|(_, Reverse(index))| index)
+        let by_rank = std::iter::from_fn(|| self.new_favourites.pop());
+        by_rank.map(|(_, Reverse(index))| index).find(|&index| !self.accounts[index].fuzzed)
     }
 
     /// A cycle has as many choices as the queue has entries. Most that fall on no favourite are skipped.

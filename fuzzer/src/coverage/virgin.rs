@@ -48,26 +48,20 @@ impl VirginMap {
         novelty
     }
 
-    /// Masks each slot whose bucket differs between two runs of one input, and says whether any did.
-    /// Both lists are sorted.
-    pub fn mask_differences(&mut self, first: &[Hit], second: &[Hit]) -> bool {
-        if first == second {
-            return false;
-        }
-        let mut differ = false;
-        for (these, those) in [(first, second), (second, first)] {
-            for hit in these {
-                let other = those.binary_search_by_key(&hit.slot, |other| other.slot);
-                if !other.is_ok_and(|at| bucket(those[at].count) == bucket(hit.count)) {
-                    self.mask(hit.slot);
-                    differ = true;
-                }
-            }
-        }
-        differ
+    /// Whether `hits` hold an edge that has not been seen at all.
+    pub fn has_new_edge(&self, hits: &[Hit]) -> bool {
+        hits.iter().any(|hit| self.unseen.get(hit.slot as usize).is_none_or(|&unseen| unseen == UNTOUCHED))
     }
 
-    fn mask(&mut self, slot: u32) {
+    /// Masks the [`differences`] between two runs of one input, and says whether there are any.
+    pub fn mask_differences(&mut self, first: &[Hit], second: &[Hit]) -> bool {
+        let slots = differences(first, second);
+        slots.iter().for_each(|&slot| self.mask(slot));
+        !slots.is_empty()
+    }
+
+    /// Ignores a slot from now on.
+    pub fn mask(&mut self, slot: u32) {
         let unseen = std::mem::take(cell(&mut self.unseen, slot, UNTOUCHED));
         self.edges += usize::from(unseen == UNTOUCHED);
         let was_unstable = std::mem::replace(cell(&mut self.unstable, slot, false), true);
@@ -100,6 +94,20 @@ impl VirginMap {
     pub fn unstable_edges(&self) -> usize {
         self.unstable_edges
     }
+}
+
+/// The slots whose buckets differ between two sorted lists, some of them twice.
+pub fn differences(first: &[Hit], second: &[Hit]) -> Vec<u32> {
+    let mut slots = Vec::new();
+    for (these, those) in [(first, second), (second, first)].into_iter().filter(|_| first != second) {
+        for hit in these {
+            let other = those.binary_search_by_key(&hit.slot, |other| other.slot);
+            if !other.is_ok_and(|at| bucket(those[at].count) == bucket(hit.count)) {
+                slots.push(hit.slot);
+            }
+        }
+    }
+    slots
 }
 
 #[cfg(test)]

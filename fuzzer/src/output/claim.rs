@@ -64,7 +64,7 @@ pub fn claim(root: &Path, instance: &Path) -> Result<File> {
     {
         return occupied(instance, &entry.path());
     } else {
-        write_atomically(instance, &format_file, FORMAT.as_bytes(), true)?;
+        write_atomically(&instance.join(TEMPORARY), &format_file, FORMAT.as_bytes(), true)?;
     }
     Ok(lock)
 }

@@ -2,7 +2,9 @@
 
 mod claim;
 mod figures;
+mod handover;
 mod names;
+mod pace;
 mod recipe;
 mod replay;
 #[allow(dead_code)]
@@ -19,11 +21,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 pub use figures::Figures;
 use forksrv::Target;
+pub use handover::{Handover, Legacy};
 pub use names::{FILLER_SUFFIX, Label, Origin, id_of, parent_of, peer_of, plain_name};
+pub use pace::{PUBLISH_PERIOD, Pace, TICK, unix_time};
 pub use recipe::{Recipe, RecordedOptions};
 pub use replay::quote;
 #[allow(unused_imports)]
 pub use saved::SavedCampaign;
+use serde::{Deserialize, Serialize};
 pub use stats::{BugSummary, History, PlotPoint, Stats};
 
 use crate::inputs::Form;
@@ -31,7 +36,7 @@ use crate::text;
 
 /// The name of a campaign's folder without `-M` or `-S`.
 pub const INSTANCE: &str = "default";
-/// Every file is written under this name, then renamed. The lock makes one name enough.
+/// Every file is written under this name, then renamed. Each of several workers adds its number.
 const TEMPORARY: &str = ".writing";
 const PROGRAM_HASH: &str = "program_hash";
 const RECIPE: &str = "target_options";
@@ -41,7 +46,7 @@ a sanitizer's report or --crash-exit-code. ../reports has a page for each, with 
 ";
 
 /// A folder of numbered inputs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Shelf {
     Queue,
     Crashes,
@@ -74,7 +79,7 @@ impl Shelf {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Numbering {
     files: usize,
     next_id: u32,
@@ -83,6 +88,7 @@ struct Numbering {
 /// One campaign's folder, locked against other fuzzers.
 pub struct OutputFolder {
     instance: PathBuf,
+    temporary: PathBuf,
     created_root: bool,
     /// The target and its arguments.
     command: Vec<OsString>,
@@ -90,15 +96,16 @@ pub struct OutputFolder {
     /// What the statistics call the campaign, if not by its program.
     pub banner: Option<OsString>,
     numbering: [Numbering; Shelf::ALL.len()],
-    _lock: File,
+    _lock: Option<File>,
 }
 
 impl OutputFolder {
     /// Opens or creates the campaign `root/name` for the target `command`.
     pub fn open(root: &Path, name: &str, command: Vec<OsString>) -> Result<Self> {
         let (instance, created_root) = (root.join(name), !root.exists());
-        let _lock = claim::claim(root, &instance)?;
+        let _lock = Some(claim::claim(root, &instance)?);
         let mut folder = Self {
+            temporary: instance.join(TEMPORARY),
             instance,
             created_root,
             command,
@@ -228,7 +235,7 @@ impl OutputFolder {
         let path = self.path(shelf).join(label.file_name(id, self.target.extension.as_deref()));
         // A queue entry can be found again, so only findings are worth a wait for the disk.
         let is_finding = shelf != Shelf::Queue;
-        if let Err(error) = write_atomically(&self.instance, &path, input, is_finding) {
+        if let Err(error) = write_atomically(&self.temporary, &path, input, is_finding) {
             return Err(match is_finding.then(|| rescue(input)) {
                 Some(Ok(copy)) => {
                     error.context(format!("a finding was saved as {} instead", text::path(copy)))
@@ -236,7 +243,7 @@ impl OutputFolder {
                 _ => error,
             });
         }
-        self.numbering[shelf as usize] = Numbering { files: self.count(shelf) + 1, next_id: id + 1 };
+        self.note_saved(shelf, id);
         if shelf == Shelf::Crashes && self.count(shelf) == 1 {
             self.write("crashes/README.txt", CRASHES_README.as_bytes())?;
         }
@@ -257,7 +264,7 @@ impl OutputFolder {
 
     /// Replaces a saved input with its trimmed form.
     pub fn replace(&self, path: &Path, input: &[u8]) -> Result<()> {
-        write_atomically(&self.instance, path, &Form::of(&self.target).on_disk(input), false)
+        write_atomically(&self.temporary, path, &Form::of(&self.target).on_disk(input), false)
     }
 
     /// The counters that the last session left.
@@ -293,7 +300,7 @@ impl OutputFolder {
     }
 
     fn write(&self, name: &str, content: &[u8]) -> Result<()> {
-        write_atomically(&self.instance, &self.instance.join(name), content, false)
+        write_atomically(&self.temporary, &self.instance.join(name), content, false)
     }
 }
 
@@ -307,18 +314,17 @@ fn inputs_in(shelf: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// Readers see the old content of `path` or the new, never a part. `durable` also holds through a power cut.
-fn write_atomically(instance: &Path, path: &Path, content: &[u8], durable: bool) -> Result<()> {
-    let temporary = instance.join(TEMPORARY);
+fn write_atomically(temporary: &Path, path: &Path, content: &[u8], durable: bool) -> Result<()> {
     let write = || {
-        let mut file = File::create(&temporary)?;
+        let mut file = File::create(temporary)?;
         file.write_all(content)?;
         if durable {
             file.sync_data()?;
         }
-        fs::rename(&temporary, path)
+        fs::rename(temporary, path)
     };
     write().map_err(|error| {
-        let _ = fs::remove_file(&temporary);
+        let _ = fs::remove_file(temporary);
         write_error(path, error)
     })
 }

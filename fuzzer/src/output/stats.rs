@@ -3,6 +3,8 @@
 use std::fmt::{Display, Write};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::Figures;
 use crate::advice;
 use crate::stage::{ByStage, Stage, Tally};
@@ -11,7 +13,7 @@ pub const PLOT_HEADER: &str = "# relative_time, cycles_done, cur_item, corpus_co
     pending_favs, map_size, saved_crashes, saved_hangs, max_depth, execs_per_sec, total_execs, edges_found\n";
 
 /// The counters that a resumed campaign carries on from.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
     pub run_time: Duration,
     pub stages: ByStage<Tally>,
@@ -76,7 +78,7 @@ impl PlotPoint {
 }
 
 /// One distinct bug, in printable words.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BugSummary {
     pub kind: String,
     pub place: String,
@@ -85,7 +87,7 @@ pub struct BugSummary {
 }
 
 /// A campaign's figures at one moment.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Stats {
     pub history: History,
     /// False while the seeds and the saved inputs are being run.
@@ -125,19 +127,23 @@ pub struct Stats {
     pub slowest_entry: Duration,
     pub peak_memory: u64,
     pub cpu: Option<usize>,
+    pub workers: usize,
+    /// How many of them have died in this session.
+    pub replaced_workers: u64,
     pub edges: usize,
     pub unstable_edges: usize,
     pub known_edges: usize,
     pub cached: usize,
     pub cached_bytes: usize,
-    pub tracer: &'static str,
+    pub tracer: String,
     /// `None` without the observer.
     pub observer_dropped: Option<u64>,
-    pub reset: &'static str,
+    pub reset: String,
     /// The percentage of this session's runs that were restored in place, and the commonest reason against it.
     pub restored: f64,
     pub obstacle: Option<String>,
-    pub traces: forksrv::TraceStats,
+    pub traces_repeated: u64,
+    pub traces_lost: u64,
 }
 
 impl Stats {
@@ -211,14 +217,17 @@ impl Stats {
             ("afl_version", &concat!("ptfuzz-", env!("CARGO_PKG_VERSION"))),
             ("target_mode", &"default"),
             ("command_line", &command_line),
+            ("total_tmout", &self.timeouts),
+            ("workers", &self.workers),
+            ("workers_replaced", &self.replaced_workers),
             ("tracer", &self.tracer),
             ("reset", &self.reset),
             ("restored_in_place", &format!("{:.2}%", self.restored)),
             ("restore_obstacle", &self.obstacle.as_deref().unwrap_or("none")),
             ("observer", &self.observer_dropped.map_or("none", |_| "ebpf")),
             ("observer_dropped", &self.observer_dropped.unwrap_or(0)),
-            ("traces_repeated", &self.traces.repeated),
-            ("traces_lost", &self.traces.lost),
+            ("traces_repeated", &self.traces_repeated),
+            ("traces_lost", &self.traces_lost),
             ("distinct_bugs", &self.bugs.len()),
             ("advice", &Vec::from_iter(advice::on(self).into_iter().map(|it| it.text)).join(" | ")),
             ("saved_unconfirmed", &self.unconfirmed),

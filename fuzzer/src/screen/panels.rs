@@ -35,8 +35,8 @@ pub fn header(title: &str, stats: &Stats, area: Rect, buffer: &mut Buffer) {
 pub fn footer(stats: &Stats, area: Rect, buffer: &mut Buffer) {
     let fact = |name, value: String| [Span::styled(name, FAINT), value.into()];
     let facts = [
-        fact(" tracer ", stats.tracer.into()),
-        fact("  reset ", stats.reset.into()),
+        fact(" tracer ", stats.tracer.clone()),
+        fact("  reset ", stats.reset.clone()),
         fact("  limit ", format!("{} ms", stats.time_limit.as_millis())),
         fact("  memory ", format!("{} MB", stats.peak_memory >> 20)),
     ];
@@ -188,7 +188,11 @@ pub fn details(stats: &Stats, area: Rect, buffer: &mut Buffer) {
         ("runs restored in place", format!("{:.1}%", stats.restored)),
         ("time outside the target", format!("{:.1}%", stats.overhead)),
         ("longest wait for a find", text::span(stats.history.dry_spell)),
-        ("core", stats.cpu.map_or("any".into(), |cpu| cpu.to_string())),
+        if stats.workers > 1 {
+            ("workers", stats.workers.to_string())
+        } else {
+            ("core", stats.cpu.map_or("any".into(), |cpu| cpu.to_string()))
+        },
     ];
     let inside = frame("details", FAINT, area, buffer);
     for ((name, value), row) in rows.into_iter().zip(inside.rows()) {

@@ -9,7 +9,8 @@ use crate::output::{BugSummary, PlotPoint};
 use crate::stage::{Stage, Tally};
 
 fn busy_campaign() -> Stats {
-    let mut stats = Stats { is_fuzzing: true, tracer: "soft", reset: "snapshot", ..Stats::default() };
+    let mut stats =
+        Stats { is_fuzzing: true, tracer: "soft".into(), reset: "snapshot".into(), ..Stats::default() };
     (stats.edges, stats.known_edges, stats.unstable_edges) = (4812, 20_000, 962);
     (stats.entries, stats.found, stats.crashes, stats.recent_rate) = (1234, 1200, 3, 41_250.0);
     (stats.history.runs, stats.history.run_time) = (31_000_000, Duration::from_secs(754));

@@ -26,7 +26,7 @@ use crate::text;
 
 const MAX_NAME: usize = 50;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Sharing finds")]
 pub struct SyncOptions {
     /// Run in OUT/NAME as the main instance, whose queue AFL++'s secondaries read

@@ -5,7 +5,7 @@ mod copies;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use collafl_tables::{Edge, Location, ModuleId, SlotMap, is_runtime_library};
+use collafl_tables::{Cache, Edge, Location, ModuleId, SlotMap, is_runtime_library};
 use hashbrown::HashMap;
 use nix::unistd::Pid;
 use ptfuzz_abi::layout::{CODE_CACHE, PAGE};
@@ -69,7 +69,7 @@ fn is_covered(path: &Path, chosen: &[String]) -> bool {
 
 impl TargetCode {
     /// Opens the tables of the modules that `server` has loaded. [`Self::attach`] comes next.
-    pub fn new(server: Pid, root: &Root, chosen: &[String]) -> Result<Self, Error> {
+    pub fn new(server: Pid, root: &Root, chosen: &[String], cache: &Cache) -> Result<Self, Error> {
         let mut loaded: Vec<PathBuf> = executable_mappings(server)
             .into_iter()
             .filter_map(|mapping| Some(root.on_host(&mapping.file?.0)))
@@ -90,7 +90,7 @@ impl TargetCode {
         }
         let covered: Vec<&Path> =
             loaded.iter().map(PathBuf::as_path).filter(|path| is_covered(path, chosen)).collect();
-        let slots = SlotMap::open(&covered)?;
+        let slots = SlotMap::open_in(cache.clone(), &covered)?;
         Ok(Self {
             slots,
             chosen: chosen.to_vec(),
