@@ -13,6 +13,7 @@ const EXAMPLES: &[(&str, &[Example])] = &[
             ("ptfuzz -i samples -o out -V 600 djpeg @@", "ten minutes from sample files"),
             ("ptfuzz --until-crash ./parser", "the input is stdin"),
             ("ptfuzz --listen tcp:8080 ./server", "a daemon"),
+            ("ptfuzz --sync s3://bucket/jq jq .", "the same on every host of a fleet"),
             ("ptfuzz -V 300 --fail-on-bug ./parser @@", "in CI: status 2 for a new bug"),
         ],
     ),

@@ -41,7 +41,8 @@ pub trait Source {
 #[derive(Default)]
 pub(super) struct Imports {
     sources: Vec<Box<dyn Source>>,
-    /// The clock at the next look.
+    /// The clock after the last look, and at the next.
+    last_ended: u64,
     due: u64,
 }
 
@@ -59,12 +60,19 @@ impl<R: Runner> Campaign<'_, R> {
 
     /// Called between turns. However much is waiting, fuzzing keeps half of the time.
     pub(super) fn import_if_due(&mut self) -> Result<()> {
-        if self.now >= self.imports.due {
-            let started = self.runner.clock();
-            let pause = if self.import_once()? { 0 } else { PAUSE };
-            let ended = self.runner.clock();
-            self.imports.due = ended + pause.max(ended - started);
+        if self.now < self.imports.due {
+            return Ok(());
         }
+        // Turns may be long and parcels small, so one parcel a turn would fall behind a large fleet.
+        let started = self.runner.clock();
+        let until = started + started.saturating_sub(self.imports.last_ended).min(PAUSE);
+        let mut has_more = self.import_once()?;
+        while has_more && self.runner.clock() < until {
+            has_more = self.import_once()?;
+        }
+        let ended = self.runner.clock();
+        self.imports.last_ended = ended;
+        self.imports.due = ended + (ended - started).max(if has_more { 0 } else { PAUSE });
         Ok(())
     }
 

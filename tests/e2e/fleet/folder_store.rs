@@ -3,9 +3,11 @@
 use std::fs::{self, File};
 use std::path::Path;
 
+use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::stat::Mode;
+use nix::unistd::Pid;
 
-use super::{Host, bomb, key, pack, paths_of};
+use super::{Host, Running, bomb, key, pack, paths_of};
 use crate::support::command::files_in;
 use crate::support::folder;
 use crate::support::sample::{sample, succeed};
@@ -13,6 +15,32 @@ use crate::support::sample::{sample, succeed};
 fn put(store: &Path, path: &str, bytes: &[u8]) {
     let path = store.join(path);
     fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(&path, bytes)).unwrap();
+}
+
+fn assert_syncs_on_other_cores(running: &Running) {
+    let cores = |thread: i32| {
+        let set = sched_getaffinity(Pid::from_raw(thread)).unwrap();
+        Vec::from_iter((0..CpuSet::count()).filter(|&core| set.is_set(core).unwrap()))
+    };
+    let mut threads = fs::read_dir(format!("/proc/{}/task", running.0.id())).unwrap().flatten();
+    let sync =
+        threads.find(|thread| fs::read(thread.path().join("comm")).is_ok_and(|name| name == b"sync\n"));
+    let sync = cores(sync.unwrap().file_name().to_str().unwrap().parse().unwrap());
+    let fuzzing = cores(running.0.id() as i32);
+    assert!(cores(0).len() == 1 || !sync.contains(&fuzzing[0]), "{sync:?} {fuzzing:?}");
+}
+
+#[test]
+fn a_mistyped_store_is_refused() {
+    for (place, message) in
+        [("s3:/bucket", "lacks a slash"), ("/bin/sh", "is a file"), ("s4://bucket", "unknown kind")]
+    {
+        let output = Host::new(&[]).command(&["--sync", place, "-E", "1"]).output().unwrap();
+        assert!(
+            !output.status.success() && String::from_utf8_lossy(&output.stderr).contains(message),
+            "{output:?}"
+        );
+    }
 }
 
 #[test]
@@ -30,6 +58,7 @@ fn a_host_with_nothing_gets_everything_and_nothing_goes_up_twice() {
     assert!(second.wait_for("queue", &key(0)).contains(",sync:seeds+"));
     second.wait_for("crashes", &bomb(0));
     second.find("default", "queue", &key(1));
+    assert_syncs_on_other_cores(&running);
     running.stop();
     assert_eq!(files_in(&store.join("seeds")).len(), 1);
     assert_eq!(files_in(&store.join("findings")).len(), 1);

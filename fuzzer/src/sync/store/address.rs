@@ -67,6 +67,10 @@ impl Address {
     pub fn take(url: &OsStr) -> Result<Self> {
         let variables = secrets::take_variables();
         if !is_url(url) {
+            let is_mistyped = ["s3:", "gs:", "az:", "file:"]
+                .iter()
+                .any(|it| url.as_encoded_bytes().starts_with(it.as_bytes()));
+            ensure!(!is_mistyped, "the store's URL lacks a slash; {FORMS}");
             return Self::folder(url.into());
         }
         secrets::mask_arguments(url, &mask(url.as_encoded_bytes()));
@@ -75,6 +79,7 @@ impl Address {
 
     fn folder(path: PathBuf) -> Result<Self> {
         let absolute = std::path::absolute(&path).context(FORMS)?;
+        ensure!(!path.is_file(), "{} is a file; {FORMS}", text::path(&path));
         Ok(Self { shown: text::path(path), place: Place::Folder(absolute), settings: Vec::new() })
     }
 

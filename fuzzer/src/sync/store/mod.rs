@@ -27,7 +27,7 @@ use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::signal::SigSet;
 use nix::unistd::Pid;
 pub use survey::Survey;
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::campaign::{Parcel, Source};
 
@@ -91,7 +91,10 @@ impl Store {
     pub fn finish(self) -> Result<()> {
         let _ = self.stop.send(());
         // The thread keeps to the limit itself, unless a dead file server has it stuck in a system call.
-        let flushed = self.ended.recv_timeout(FLUSH_LIMIT + Duration::from_secs(2));
+        let flushed = self.ended.recv_timeout(Duration::from_secs(1)).or_else(|_| {
+            info!("sending the last finds to {}, for {} seconds at most", self.shown, FLUSH_LIMIT.as_secs());
+            self.ended.recv_timeout(FLUSH_LIMIT)
+        });
         match flushed.context("it does not answer").flatten() {
             Err(error) if error.is::<Refusal>() => return Err(error),
             Err(error) => {

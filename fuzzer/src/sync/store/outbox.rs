@@ -21,6 +21,9 @@ use crate::sync::watcher::Watcher;
 pub const SHELVES: &[(Shelf, Kind)] =
     &[(Shelf::Queue, Kind::Inputs), (Shelf::Crashes, Kind::Findings), (Shelf::Hangs, Kind::Findings)];
 
+/// Inputs in the store that are kept in mind. To forget one costs at most a needless upload.
+const REMEMBERED: usize = 400_000;
+
 /// A file by its place in [`SHELVES`] and its name.
 type Key = (usize, OsString);
 
@@ -104,6 +107,9 @@ impl Outbox {
     }
 
     pub fn note_in_store(&mut self, kind: Kind, batch: &Batch) {
+        if self.in_store.len() > REMEMBERED {
+            self.in_store.clear();
+        }
         self.in_store
             .extend(batch.items.iter().map(|item| (batch::digest(&item.bytes), kind == Kind::Findings)));
     }
