@@ -21,7 +21,7 @@ use crate::output::Shelf;
 const TICK: Duration = Duration::from_millis(50);
 /// A finding does not wait for the next sync, only for this part of the period since the last.
 const FINDINGS_HASTE: u32 = 10;
-/// Periods between uploads of the statistics.
+/// Periods between uploads of the statistics. The first few come sooner, since somebody may be watching.
 const REPORT_PERIODS: u32 = 5;
 /// The pause after a failure starts at this, and doubles up to the period.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -46,6 +46,7 @@ pub struct Courier {
     /// The period with some chance in it, so that hosts that start together drift apart.
     interval: Duration,
     last_report: Option<Instant>,
+    report_interval: Duration,
     /// In a row.
     failures: u32,
     has_lulled: bool,
@@ -60,6 +61,7 @@ impl Courier {
     ) -> Self {
         Self {
             interval: plan.period,
+            report_interval: plan.period / 8,
             plan,
             bucket: Rc::new(bucket),
             exchange: None,
@@ -171,10 +173,11 @@ impl Courier {
             exchange.save()?;
         }
         let report_period = self.plan.period * REPORT_PERIODS;
-        if self.last_report.is_none_or(|last| last.elapsed() >= report_period)
+        if self.last_report.is_none_or(|last| last.elapsed() >= self.report_interval)
             && exchange.report(report_period.as_secs().max(1)).await?
         {
             self.last_report = Some(Instant::now());
+            self.report_interval = report_period.min(2 * self.report_interval);
         }
         received
     }
