@@ -160,7 +160,7 @@ const VARIABLES: &[(&[&str], Effect)] = &[
         ),
     ),
     (&["AFL_COMPCOV_LEVEL", "AFL_QEMU_COMPCOV", "AFL_CMPLOG_"], Effect::Needless(COMPARISONS)),
-    (&["AFL_SYNC_TIME", "AFL_FINAL_SYNC"], Effect::Needless("ptfuzz sees its neighbours' finds at once")),
+    (&["AFL_FINAL_SYNC"], Effect::Needless("ptfuzz sees its neighbours' finds at once")),
     (&["AFL_NO_SYNC"], Effect::Missed("give this campaign an output folder of its own")),
     (&["AFL_USE_QASAN"], Effect::Needless("ptfuzz checks the heap by default")),
     (&["AFL_NO_AFFINITY"], Effect::Needless("fuzzer and target always share one core; -b chooses it")),
