@@ -9,6 +9,7 @@
 #
 #SBATCH --job-name=ptfuzz
 #SBATCH --output=ptfuzz-%A_%a.log
+#SBATCH --open-mode=append
 #SBATCH --ntasks=1
 #SBATCH --cpus-per-task=1
 #SBATCH --requeue
