@@ -1,5 +1,6 @@
 //! Runs one input in a sandboxed target and returns its outcome and coverage.
 
+mod comparison;
 mod config;
 mod coverage;
 mod error;
@@ -15,12 +16,13 @@ mod root;
 mod sandbox;
 pub mod self_check;
 
+pub use comparison::{Comparison, Operands};
 pub use config::{
     Config, LEAST_ADDRESS_SPACE, LEAST_DESCRIPTORS, MAX_INPUT_LEN, Output, Reset, Target, Tracer,
 };
 pub use coverage::TraceStats;
 pub use error::Error;
-pub use executor::{Executor, Observing, Place, Restores};
+pub use executor::{Comparer, Executor, Observing, Place, Restores};
 pub use journal::Journal;
 pub use listen::{Activation, Listen};
 pub use native::{Conditions, Confirmation, FaultPlace, Native, NativeRun};
@@ -31,3 +33,4 @@ pub use ptfuzz_abi::buckets::BUCKETS;
 pub use ptfuzz_abi::conversation;
 pub use root::Root;
 pub use sandbox::{Instance, Launch, ProcessMemory, Sandbox, SandboxKind};
+pub use soft_tracer::Relation;

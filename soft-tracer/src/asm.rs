@@ -29,6 +29,10 @@ impl Cell {
     pub const SYSCALL_ENTRY: Self = Self::Gs(offset_of!(Context, syscall_entry));
     pub const LINK_ENTRY: Self = Self::Gs(offset_of!(Context, link_entry));
 
+    pub const fn operand(index: usize) -> Self {
+        Self::Near(SCRATCH, offset_of!(Scratch, operands) + 8 * index)
+    }
+
     const fn spill(reg: Reg) -> Self {
         Self::Near(SCRATCH, offset_of!(Scratch, spill) + 8 * reg)
     }
@@ -173,6 +177,13 @@ impl Writer<'_> {
         self.rex(Width::Qword, reg, 0);
         self.bytes(&[0x3b, (reg as u8 & 7) << 3 | 5]);
         self.displacement(address);
+    }
+
+    /// Loads `address`, which lies in the cache.
+    pub fn load_address(&mut self, reg: Reg, address: u64) -> Patch {
+        self.rex(Width::Qword, reg, 0);
+        self.bytes(&[0x8d, (reg as u8 & 7) << 3 | 5]);
+        self.displacement(address)
     }
 
     /// `movzx reg, low 16 bits of source`, for the first eight registers.

@@ -135,6 +135,7 @@ impl Graph {
         match recording {
             Recording::Count => what.from_covered && what.to_covered || !weighed,
             Recording::Log => what.from_covered || what.to_covered,
+            Recording::Comparisons => false,
         }
     }
 

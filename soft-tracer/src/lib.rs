@@ -11,6 +11,7 @@
 mod asm;
 mod branch;
 mod cache;
+mod compare;
 mod fetch;
 mod graph;
 mod indirect;
@@ -19,6 +20,7 @@ mod relocate;
 mod translator;
 
 pub use cache::Origin;
+pub use compare::{Relation, Site, SiteKind};
 pub use graph::{Probe, ProbeKind};
 pub use translator::Translator;
 
@@ -49,6 +51,8 @@ pub enum Recording {
     Count,
     /// Appends its id to the probe log. Edges into and out of covered code, and its system calls, have one too.
     Log,
+    /// No edge has a probe. Comparisons in covered code log their operands, as [`ptfuzz_abi::comparisons`] says.
+    Comparisons,
 }
 
 /// Why a branch cannot be linked.

@@ -3,10 +3,10 @@
 use iced_x86::{Code as Opcode, Encoder, FlowControl, Instruction, Mnemonic, Register};
 use ptfuzz_abi::context::reg::{RAX, RBX, RCX, RDI, RDX, RSI};
 
-use crate::Code;
 use crate::asm::{NOT_EQUAL, Reg};
 use crate::fetch::Fetched;
 use crate::translator::{Goal, Translator};
+use crate::{Code, Recording};
 
 /// Registers that need no REX prefix, which an instruction that names AH cannot have.
 const BASES: [Reg; 6] = [RAX, RCX, RDX, RSI, RDI, RBX];
@@ -94,6 +94,9 @@ impl Translator {
         if instruction.is_invalid() {
             self.cache.code().bytes(&UD2);
             return None;
+        }
+        if self.recording == Recording::Comparisons {
+            self.log_operands(code, instruction);
         }
         if instruction.flow_control() != FlowControl::Next {
             return self.branch(code, fetched);

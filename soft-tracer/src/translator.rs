@@ -11,6 +11,7 @@ use ptfuzz_abi::layout::COUNTERS;
 use crate::asm::{Cell, Patch};
 use crate::branch::Carrier;
 use crate::cache::{Cache, Origin};
+use crate::compare::{Routines, Site, Sites};
 use crate::fetch::Fetched;
 use crate::graph::{EdgeId, Graph, Probe, ProbeKind};
 use crate::indirect::Lookup;
@@ -52,6 +53,7 @@ pub struct Translator {
     pub(crate) lookup: Lookup,
     pub(crate) graph: Graph,
     pub(crate) liveness: Liveness,
+    pub(crate) sites: Sites,
     /// The cache address of every original instruction that has one.
     pub(crate) translated: HashMap<u64, u64>,
     callees: HashMap<(u64, Carrier), u64>,
@@ -73,6 +75,7 @@ impl Translator {
             lookup: Lookup::new(lookup),
             graph: Graph::default(),
             liveness: Liveness::new(),
+            sites: Sites::default(),
             translated: HashMap::new(),
             callees: HashMap::new(),
             exits: Vec::new(),
@@ -80,9 +83,16 @@ impl Translator {
             weight: 0.0,
             links_since_layout: 0,
         };
-        translator.lookup.emit_stubs(&mut translator.cache);
+        translator.emit_shared_code();
         translator.lookup.clear();
         translator
+    }
+
+    fn emit_shared_code(&mut self) {
+        self.lookup.emit_stubs(&mut self.cache);
+        if self.recording == Recording::Comparisons {
+            self.sites.routines = Routines::emit(&mut self.cache.code());
+        }
     }
 
     /// Translates what an unlinked branch leads to, and returns where the target goes on. The arguments are
@@ -122,6 +132,11 @@ impl Translator {
         &self.graph.probes
     }
 
+    /// What each site number in the log of comparisons stands for. The list only grows.
+    pub fn sites(&self) -> &[Site] {
+        &self.sites.all
+    }
+
     /// Notes one run's counters, to learn which paths are hot.
     pub fn sample(&mut self, counters: &[u32]) {
         self.graph.sample(counters);
@@ -131,6 +146,7 @@ impl Translator {
     pub fn invalidate(&mut self, range: &Range<u64>) {
         self.graph.forget(range);
         self.liveness.forget();
+        self.sites.forget(range);
         self.abandon_translations();
     }
 
@@ -150,7 +166,7 @@ impl Translator {
         self.graph.weigh();
         self.cache.clear();
         self.exits.clear();
-        self.lookup.emit_stubs(&mut self.cache);
+        self.emit_shared_code();
         self.abandon_translations();
         self.links_since_layout = 0;
         for least in [WARM, 0.0] {

@@ -46,6 +46,10 @@ pub struct Scratch {
     pub exit: u32,
     /// Where translated code keeps a register that it borrows.
     pub spill: [u64; 16],
+    /// What a comparison is about to log: two integers, or the arguments of a call.
+    pub operands: [u64; 4],
+    /// Copies of the vector registers that it compares.
+    pub vectors: [[u8; 32]; 2],
 }
 
 /// What GS points to.
@@ -63,4 +67,8 @@ pub struct Context {
     pub registers: Registers,
     /// Its SSE registers. The agent's code touches no other vector or floating-point state.
     pub xmm: [u128; 16],
+    /// The instruction in the cache that reads through what may be no pointer, to log a call's arguments.
+    pub peek: u64,
+    /// Where the agent sends it when it faults.
+    pub peek_failed: u64,
 }

@@ -4,12 +4,13 @@
 use std::mem::swap;
 
 use ptfuzz_abi::layout::{IMAGES, MAIN_IMAGE};
-use soft_tracer::{Recording, Translator};
+use soft_tracer::Translator;
 
 use super::bitmap::Bitmap;
 use super::code::Regions;
+use super::comparisons::ComparisonLog;
 use super::maps::{Mapping, executable_mappings};
-use super::soft::{self, Counting};
+use super::soft::Counting;
 use super::{Attachment, Coverage};
 use crate::Error;
 
@@ -23,12 +24,13 @@ pub struct Helper {
     bitmap: Bitmap,
     translator: Option<Translator>,
     counting: Option<Counting>,
+    comparing: Option<ComparisonLog>,
 }
 
 impl Coverage {
     /// Picks the image for `target`, a process that has just called `execve`. `None` if it goes untraced.
     pub fn adopt(&mut self, mut target: Attachment) -> Result<Option<u32>, Error> {
-        if self.counting.is_none() {
+        if self.counting.is_none() && self.comparing.is_none() {
             if self.decoding.is_some() && !std::mem::replace(&mut self.has_warned_of_helpers, true) {
                 tracing::warn!(
                     "the target executes a program, which PT does not follow; --tracer soft covers it"
@@ -46,27 +48,26 @@ impl Coverage {
         let Some(index) = has_room.then_some(self.helpers.len()).or(idle) else { return Ok(None) };
 
         target.image = index as u32 + 1;
-        let parts = soft::translator(&target, Recording::Count)
-            .and_then(|translator| Ok((translator, Counting::new(&target)?)));
-        let (translator, counting) = parts.map_err(Error::setup("map a code cache"))?;
         let ranges: Vec<_> = layout.iter().map(|mapping| mapping.range.clone()).collect();
         let helper = Helper {
             layout,
             running: true,
             regions: Regions::default(),
             bitmap: Bitmap::default(),
-            translator: Some(translator),
-            counting: Some(counting),
+            translator: None,
+            counting: None,
+            comparing: None,
         };
         self.helpers.splice(index..self.helpers.len().min(index + 1), [helper]);
-        self.in_image(target.image, |coverage| {
+        let mapped = self.in_image(target.image, |coverage| {
             coverage.code.set_asking(Some(target.process));
             // The kernel has mapped these, so no agent announces them. Any file number will do.
             for range in ranges {
                 coverage.code.note_mapped(range, 1, 0);
             }
+            coverage.map_image(&target)
         });
-        Ok(Some(target.image))
+        Ok(mapped.transpose()?.map(|()| target.image))
     }
 
     /// Does `work` with the parts of `image` in place of the main program's. `None` if there is no such image.
@@ -82,6 +83,7 @@ impl Coverage {
             swap(&mut coverage.bitmap, &mut helper.bitmap);
             swap(&mut coverage.translator, &mut helper.translator);
             swap(&mut coverage.counting, &mut helper.counting);
+            swap(&mut coverage.comparing, &mut helper.comparing);
         };
         exchange(self);
         let result = work(self);

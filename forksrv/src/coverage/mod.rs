@@ -2,6 +2,7 @@
 
 mod bitmap;
 mod code;
+mod comparisons;
 mod counters;
 mod decoding;
 mod emulation;
@@ -20,6 +21,7 @@ use soft_tracer::{Recording, Translator};
 use self::bitmap::Bitmap;
 pub(crate) use self::bitmap::fold;
 use self::code::TargetCode;
+use self::comparisons::ComparisonLog;
 use self::decoding::Decoding;
 pub use self::decoding::TraceStats;
 use self::emulation::Emulation;
@@ -27,7 +29,7 @@ use self::helpers::Helper;
 use self::soft::Counting;
 use crate::executor::{Lost, Shared};
 use crate::pt::{Capture, Setup, TracedCode};
-use crate::{Error, Hit, Root, Tracer};
+use crate::{Comparison, Error, Hit, Root, Tracer};
 
 /// A target at its snapshot point, or a program that a run has just executed.
 pub struct Attachment<'a> {
@@ -56,14 +58,18 @@ pub enum Verdict {
     Repeat,
 }
 
-/// Each tracer is a choice of the three optional parts.
+/// Each tracer is a choice of the optional parts.
 pub struct Coverage {
     tracer: Tracer,
+    /// What translated code does, if any runs.
+    recording: Option<Recording>,
     code: TargetCode,
     bitmap: Bitmap,
     translator: Option<Translator>,
     counting: Option<Counting>,
     decoding: Option<Decoding>,
+    comparing: Option<ComparisonLog>,
+    comparisons: Vec<Comparison>,
     /// The images after the main one.
     helpers: Vec<Helper>,
     has_warned_of_helpers: bool,
@@ -87,13 +93,21 @@ impl Coverage {
             Tracer::Soft | Tracer::None => None,
         };
         let code = TargetCode::new(target.process, root, cover, cache)?;
+        let recording = match tracer {
+            Tracer::Soft => Some(Recording::Count),
+            Tracer::PtEmulated => Some(Recording::Log),
+            Tracer::Pt | Tracer::None => None,
+        };
         let mut coverage = Self {
             tracer,
+            recording,
             code,
             bitmap: Bitmap::default(),
             translator: None,
             counting: None,
             decoding,
+            comparing: None,
+            comparisons: Vec::new(),
             helpers: Vec::new(),
             has_warned_of_helpers: false,
         };
@@ -106,19 +120,33 @@ impl Coverage {
         self.code.attach(target.process, target.code_cache);
         self.bitmap.forget_numbers();
         self.helpers.clear();
-        let recording = match self.tracer {
-            Tracer::Soft => Some(Recording::Count),
-            Tracer::PtEmulated => Some(Recording::Log),
-            Tracer::Pt | Tracer::None => None,
-        };
-        let translator = recording.map(|recording| soft::translator(&target, recording));
-        self.translator = translator.transpose().map_err(Error::setup("map the code cache"))?;
-        let counting = (self.tracer == Tracer::Soft).then(|| Counting::new(&target));
-        self.counting = counting.transpose().map_err(Error::setup("map the counters"))?;
+        self.map_image(&target)?;
         if let Some(decoding) = &mut self.decoding {
             decoding.plan(&mut self.code, &mut self.bitmap);
         }
         Ok(())
+    }
+
+    /// Makes the parts that translated code needs, for the image in use.
+    fn map_image(&mut self, target: &Attachment) -> Result<(), Error> {
+        let translator = self.recording.map(|recording| soft::translator(target, recording));
+        self.translator = translator.transpose().map_err(Error::setup("map the code cache"))?;
+        let counting = (self.recording == Some(Recording::Count)).then(|| Counting::new(target));
+        self.counting = counting.transpose().map_err(Error::setup("map the counters"))?;
+        let comparing = (self.recording == Some(Recording::Comparisons)).then(|| ComparisonLog::new(target));
+        self.comparing = comparing.transpose().map_err(Error::setup("map the log of comparisons"))?;
+        Ok(())
+    }
+
+    /// Has the software tracer log comparisons in place of counting edges. Only before the first run.
+    pub fn log_comparisons(&mut self, target: Attachment) -> Result<(), Error> {
+        self.recording = Some(Recording::Comparisons);
+        self.map_image(&target)
+    }
+
+    /// Those of the last run.
+    pub fn take_comparisons(&mut self) -> Vec<Comparison> {
+        std::mem::take(&mut self.comparisons)
     }
 
     /// `attempt` counts the earlier runs of this input that gave no whole trace.
@@ -150,6 +178,7 @@ impl Coverage {
                     counting.clear_new_counters(translator, &self.bitmap);
                     Counting::number_probes(translator, &self.code, &mut self.bitmap);
                 }
+                self.comparing.iter_mut().for_each(|log| log.add_sites(translator, &self.code));
                 return Ok([resume, 0]);
             }
             (Event::Locate { address }, Some(translator)) => {
@@ -203,6 +232,13 @@ impl Coverage {
     fn read_counters(&mut self, runs: usize) {
         if let (Some(counting), Some(translator)) = (&mut self.counting, &mut self.translator) {
             counting.finish(translator, &mut self.code, &mut self.bitmap, runs);
+        }
+        if let (Some(log), Some(translator)) = (&mut self.comparing, &mut self.translator) {
+            log.harvest(&mut self.comparisons);
+            if translator.is_crowded() {
+                translator.lay_out(&mut self.code);
+                log.add_sites(translator, &self.code);
+            }
         }
     }
 

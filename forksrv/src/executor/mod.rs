@@ -1,6 +1,7 @@
 //! The one interface that the fuzzing loop sees: input in, outcome and bitmap out.
 
 pub(crate) mod choice;
+mod comparer;
 mod inject;
 mod output;
 mod places;
@@ -20,6 +21,7 @@ use nix::unistd::Pid;
 use ptfuzz_abi::mailbox::MAX_BATCH;
 use ptfuzz_abi::obstacle::Obstacle;
 
+pub use self::comparer::Comparer;
 pub use self::places::Place;
 pub use self::restores::Restores;
 pub(crate) use self::session::Lost;

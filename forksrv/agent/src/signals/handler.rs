@@ -93,6 +93,11 @@ pub extern "C" fn on_signal(signal: u32, info: &Info, frame: &mut SignalContext)
             return carry_on(frame, in_agent);
         }
     }
+    if matches!(signal, SIGSEGV | SIGBUS) && from_instruction && frame.rip == context().peek && frame.rip != 0
+    {
+        frame.rip = context().peek_failed;
+        return carry_on(frame, in_agent);
+    }
     let stepped = signal == SIGTRAP && info.code == TRAP_TRACE as i32 && STEPPING.swap(false, Relaxed);
     if stepped || !in_agent && STEPPING.swap(false, Relaxed) {
         frame.rflags &= !TRAP_FLAG;

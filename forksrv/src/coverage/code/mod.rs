@@ -253,11 +253,13 @@ impl TargetCode {
 
     /// The edge's identity, if both its ends are covered.
     pub fn identify(&self, from: u64, to: u64) -> Option<Edge> {
-        let locate = |address: u64| {
-            let (module, base) = self.regions[self.index_of(address)?].module?;
-            Some(Location { module, offset: address - base })
-        };
-        Some(Edge { from: locate(from)?, to: locate(to)? })
+        Some(Edge { from: self.locate(from)?, to: self.locate(to)? })
+    }
+
+    /// The module and offset of an address in covered code.
+    pub fn locate(&self, address: u64) -> Option<Location> {
+        let (module, base) = self.regions[self.index_of(address)?].module?;
+        Some(Location { module, offset: address - base })
     }
 
     pub fn covered_ranges(&self) -> Vec<Range<u64>> {
