@@ -22,6 +22,7 @@ mod runner;
 mod screen;
 mod search;
 mod signals;
+mod solve;
 mod stage;
 #[allow(dead_code)]
 mod symbols;

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use collafl_tables::Survey;
-use forksrv::{Config, Executor, Hit, Native, NativeRun, Observing, Outcome, Reset, TraceStats, Tracer};
+use forksrv::{
+    Comparer, Comparison, Config, Executor, Hit, Native, NativeRun, Observing, Outcome, Reset, TraceStats,
+    Tracer,
+};
 
 use crate::coverage::CollidingMap;
 
@@ -36,6 +39,16 @@ pub trait Runner {
 
     /// Tells whether those are all of its hits, since a PT trace can lack a part.
     fn trace_stats(&self) -> TraceStats;
+
+    /// Gets ready to log comparisons, and tells whether that is possible.
+    fn start_comparing(&mut self) -> bool {
+        false
+    }
+
+    /// Runs an input for its comparisons, and leaves the last run's hits alone. `None` if that is not possible.
+    fn compare(&mut self, _input: &[u8], _limit: Duration) -> Option<(Outcome, Vec<Comparison>)> {
+        None
+    }
 
     /// Runs the untouched binary in a new process.
     fn run_natively(&mut self, input: &[u8], limit: Duration) -> Result<NativeRun>;
@@ -71,6 +84,9 @@ pub fn clock() -> u64 {
 /// A real program.
 pub struct LiveRunner {
     executor: Executor,
+    comparer: Option<Comparer>,
+    /// What to start it with, until that has been tried.
+    comparer_config: Option<Config>,
     native: Native,
     /// With `--exit-at` the untouched binary may never end, whatever its input.
     ends_natively: bool,
@@ -83,6 +99,9 @@ impl LiveRunner {
         Ok(Self {
             executor: Executor::start(config)?,
             native: Native::new(&config.target)?.without_observer(config.no_observer),
+            comparer: None,
+            // Without coverage, nothing that it solved would be kept.
+            comparer_config: (config.tracer != Some(Tracer::None)).then(|| config.clone()),
             ends_natively: config.exit_at.is_none(),
             colliding: None,
         })
@@ -100,6 +119,10 @@ impl LiveRunner {
     fn collide(&mut self) {
         self.colliding.iter_mut().for_each(|map| map.fold(self.executor.hits(), self.executor.slots()));
     }
+}
+
+fn warn_of_no_comparer(error: &forksrv::Error) {
+    tracing::warn!("going on without solving comparisons, which needs a second copy of the target: {error}");
 }
 
 impl Runner for LiveRunner {
@@ -131,6 +154,19 @@ impl Runner for LiveRunner {
 
     fn trace_stats(&self) -> TraceStats {
         self.executor.trace_stats()
+    }
+
+    fn start_comparing(&mut self) -> bool {
+        if let Some(config) = self.comparer_config.take() {
+            self.comparer = Comparer::start(&config).inspect_err(warn_of_no_comparer).ok();
+        }
+        self.comparer.is_some()
+    }
+
+    fn compare(&mut self, input: &[u8], limit: Duration) -> Option<(Outcome, Vec<Comparison>)> {
+        let run = self.comparer.as_mut()?.run(input, limit).inspect_err(warn_of_no_comparer).ok();
+        self.comparer.take_if(|_| run.is_none());
+        run
     }
 
     fn run_natively(&mut self, input: &[u8], limit: Duration) -> Result<NativeRun> {

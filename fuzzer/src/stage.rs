@@ -13,6 +13,8 @@ pub enum Stage {
     /// Runs what other fuzzers have found.
     Import,
     Trim,
+    /// Solves comparisons.
+    Compare,
     Flip,
     Arith,
     Interest,
@@ -30,6 +32,7 @@ impl Stage {
         Self::Calibrate,
         Self::Import,
         Self::Trim,
+        Self::Compare,
         Self::Flip,
         Self::Arith,
         Self::Interest,
@@ -46,6 +49,7 @@ impl Stage {
             Self::Calibrate => "calibrate",
             Self::Import => "import",
             Self::Trim => "trim",
+            Self::Compare => "compare",
             Self::Flip => "flip",
             Self::Arith => "arith",
             Self::Interest => "interest",

@@ -20,7 +20,7 @@ const BLOCKS: usize = 10;
 
 /// Each register by its 64-, 32- and 8-bit name.
 #[rustfmt::skip]
-const REGISTERS: [[&str; 3]; 15] = [
+pub const REGISTERS: [[&str; 3]; 15] = [
     ["rax", "eax", "al"], ["rcx", "ecx", "cl"], ["rdx", "edx", "dl"], ["rbx", "ebx", "bl"], ["rbp", "ebp", "bpl"],
     ["rsi", "esi", "sil"], ["rdi", "edi", "dil"], ["r8", "r8d", "r8b"], ["r9", "r9d", "r9b"],
     ["r10", "r10d", "r10b"], ["r11", "r11d", "r11b"], ["r12", "r12d", "r12b"], ["r13", "r13d", "r13b"],
@@ -30,7 +30,7 @@ const CONDITIONS: [&str; 16] =
     ["o", "no", "b", "ae", "e", "ne", "be", "a", "s", "ns", "p", "np", "l", "ge", "le", "g"];
 
 /// An instruction that does not branch, and leaves no flag undefined that a later one could read.
-fn instruction(rng: &mut SmallRng) -> String {
+pub fn instruction(rng: &mut SmallRng) -> String {
     let ([a64, a32, a8], [b64, b32, b8]) = (*REGISTERS.choose(rng).unwrap(), *REGISTERS.choose(rng).unwrap());
     let operation = ["add", "adc", "sub", "sbb", "cmp", "and", "or", "xor", "mov"].choose(rng).unwrap();
     let condition = CONDITIONS.choose(rng).unwrap();
@@ -67,8 +67,8 @@ fn indirect(rng: &mut SmallRng, branch: &str, [first, second]: [String; 2]) -> S
     )
 }
 
-/// Branches go forward and calls to later functions, so it ends.
-fn program(rng: &mut SmallRng) -> String {
+/// Branches go forward and calls to later functions, so it ends. The input fills the 256 bytes at `state`.
+pub fn program(rng: &mut SmallRng, instruction: fn(&mut SmallRng) -> String) -> String {
     let mut text = String::from(".intel_syntax noprefix\n.globl _start\n_start:\n");
     text += "mov rdi, [rsp + 16]; xor esi, esi; mov eax, 2; syscall\n";
     text += "mov edi, eax; lea rsi, [rip + state]; mov edx, 256; xor eax, eax; syscall\n";
@@ -112,7 +112,7 @@ fn random_programs_give_native_results_and_exact_edges() {
         let mut rng = SmallRng::seed_from_u64(seed);
         let folder = folder();
         let source = folder.path().join("random.s");
-        fs::write(&source, program(&mut rng)).unwrap();
+        fs::write(&source, program(&mut rng, instruction)).unwrap();
         // The code cache lies within reach of the first's data, and out of reach of the second's.
         let linkage = ["-static-pie", "-static"][seed as usize % 2];
         let subject =

@@ -7,6 +7,7 @@ mod admission;
 mod baseline;
 mod breed;
 mod converse;
+mod compare;
 mod custom;
 mod deterministic;
 mod dry_run;
@@ -90,6 +91,7 @@ pub struct Campaign<'a, R> {
     sweeps: HashMap<usize, deterministic::Progress>,
     /// The index of the entry whose turn it is.
     in_turn: Option<usize>,
+    comparing: compare::Comparing,
     rations: rations::Rations,
     /// The stage that runs, finds and time are booked to, and the clock when it took over.
     stage: Stage,
@@ -157,6 +159,7 @@ impl<'a, R: Runner> Campaign<'a, R> {
             playbook: Playbook::default(),
             sweeps: HashMap::new(),
             in_turn: None,
+            comparing: compare::Comparing::new(&settings, history.runs),
             rations: rations::Rations::default(),
             stage: Stage::Calibrate,
             stage_started: now,

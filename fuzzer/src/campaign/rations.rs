@@ -23,6 +23,7 @@ fn bounds(stage: Stage) -> (f64, f64) {
         Stage::Calibrate | Stage::Import | Stage::Custom | Stage::Havoc => (1.0, 1.0),
         Stage::Trim => (0.06, 0.06),
         Stage::Flip | Stage::Arith | Stage::Interest | Stage::Tokens => (0.005, 0.25),
+        Stage::Compare => (0.1, 0.6),
         Stage::Splice => (0.05, 0.4),
         Stage::Messages => (0.2, 0.5),
     }

@@ -50,6 +50,10 @@ impl Candidates {
         self.len() >= BATCH || self.bytes >= BATCH_BYTES
     }
 
+    pub fn tried(&self) -> usize {
+        self.tried
+    }
+
     pub fn has_untried(&self) -> bool {
         self.tried < self.len()
     }

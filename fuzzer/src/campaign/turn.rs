@@ -57,6 +57,7 @@ impl<R: Runner> Campaign<'_, R> {
         self.reporter.current_id = self.corpus.entries()[turn.index].id;
         self.length_limit.update(self.all_runs(), self.runs_at_last_find);
         self.rations.fade();
+        self.solve_comparisons(candidates)?;
 
         if let Some(_claim) = claim {
             let wants_trim = !self.corpus.entries()[turn.index].trimmed && !self.search.options.no_trim;

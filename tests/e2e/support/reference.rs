@@ -23,6 +23,16 @@ const LANGUAGE_RUNTIME: [&str; 5] = ["ld-linux", "libc.so", "libm.so", "libstdc+
 ///
 /// The program must have one thread, and must handle every signal that it gets.
 pub fn edges(subject: &Subject, input: &[u8]) -> Edges {
+    let hits = step_through(subject, input, |_, _| {});
+    hits.into_iter().map(|(edge, hits)| (edge, ((hits - 1) % 255 + 1) as u8)).collect()
+}
+
+/// Shows `watch` the process before each instruction in covered code over the same stretch, and counts the edges.
+pub fn step_through(
+    subject: &Subject,
+    input: &[u8],
+    watch: impl FnMut(&Tracee, Place) + Send,
+) -> HashMap<(Place, Place), u64> {
     let trace = || {
         // Stepping is several times faster on one core. The thread is our own, so no test stays pinned.
         let mut core = CpuSet::new();
@@ -31,14 +41,13 @@ pub fn edges(subject: &Subject, input: &[u8]) -> Edges {
 
         let tracee = Tracee::spawn(subject, input);
         tracee.run_until_named(&subject.input_path());
-        tracee.step_to_exit()
+        tracee.step_to_exit(watch)
     };
-    let hits = std::thread::scope(|scope| scope.spawn(trace).join().unwrap());
-    hits.into_iter().map(|(edge, hits)| (edge, ((hits - 1) % 255 + 1) as u8)).collect()
+    std::thread::scope(|scope| scope.spawn(trace).join().unwrap())
 }
 
-struct Tracee {
-    pid: Pid,
+pub struct Tracee {
+    pub pid: Pid,
     memory: File,
 }
 
@@ -56,7 +65,7 @@ impl Tracee {
     }
 
     /// Up to `length` bytes; fewer where the mapping ends.
-    fn read(&self, address: u64, length: usize) -> Vec<u8> {
+    pub fn read(&self, address: u64, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
         let got = self.memory.read_at(&mut bytes, address).unwrap_or(0);
         bytes.truncate(got);
@@ -85,11 +94,14 @@ impl Tracee {
         ptrace::getregs(self.pid).unwrap().rip
     }
 
-    fn step_to_exit(&self) -> HashMap<(Place, Place), u64> {
+    fn step_to_exit(&self, mut watch: impl FnMut(&Self, Place)) -> HashMap<(Place, Place), u64> {
         let (mut hits, mut layout) = (HashMap::new(), Layout::of(self.pid));
         let (mut from, mut signal) = (self.rip(), None);
         loop {
             let instruction = Decoder::new(64, &self.read(from, 15), DecoderOptions::NONE).decode();
+            if let Some(place) = layout.covered(from) {
+                watch(self, place);
+            }
             // A step that delivers a signal only enters the handler.
             let delivers = signal.is_some();
             ptrace::step(self.pid, signal).unwrap();

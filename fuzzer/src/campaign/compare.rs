@@ -1,0 +1,154 @@
+//! The stage that solves comparisons: which entry is next, and the solver's way to the target.
+//!
+//! It does not wait for an entry's turn, since one solved comparison usually uncovers the next.
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+use forksrv::{Comparison, Outcome};
+
+use super::stages::Candidates;
+use super::{Campaign, Settings, ledger};
+use crate::corpus::Cost;
+use crate::mutate::TokenSource;
+use crate::output::Origin;
+use crate::runner::Runner;
+use crate::solve::{Solver, Subject};
+use crate::stage::Stage;
+
+/// How many times the usual time limit a run gets that logs.
+const SLOWDOWN: u32 = 4;
+/// The estimate of what logging a comparison and reading it costs.
+const COST_OF_A_RECORD: Cost = 60;
+/// After this many candidates have timed out, the rest of their batch is dropped.
+const MAX_TIMEOUTS: usize = 4;
+/// With no entry waiting, an old one is taken again after this many times the runs that the last one took.
+const REST: u64 = 50;
+
+/// The stage's state. It has no solver while that is at work, or if the target cannot log.
+pub(super) struct Comparing {
+    solver: Option<Solver>,
+    /// The entries that have not been solved: those that brought a new edge, and the others.
+    waiting: [VecDeque<usize>; 2],
+    visits: u64,
+    /// The run count at which to take an old entry again.
+    next_revisit: u64,
+}
+
+impl Comparing {
+    pub fn new(settings: &Settings, runs: u64) -> Self {
+        let solver = Solver::new(settings.lengths, !settings.random_seed.wrapping_add(runs));
+        Self { solver: Some(solver), waiting: Default::default(), visits: 0, next_revisit: 0 }
+    }
+
+    pub fn add(&mut self, index: usize, has_new_edge: bool) {
+        self.waiting[usize::from(!has_new_edge)].push_back(index);
+    }
+
+    /// The newest and the oldest in turn, so that neither depth nor breadth starves.
+    fn next_waiting(&mut self) -> Option<usize> {
+        let waiting = self.waiting.iter_mut().find(|waiting| !waiting.is_empty())?;
+        if self.visits.is_multiple_of(2) { waiting.pop_front() } else { waiting.pop_back() }
+    }
+}
+
+impl<R: Runner> Campaign<'_, R> {
+    /// Solves entries for as long as that pays.
+    pub(super) fn solve_comparisons(&mut self, candidates: &mut Candidates) -> Result<()> {
+        let mut input = Vec::new();
+        while self.comparing.solver.is_some() && self.pays(Stage::Compare) {
+            let is_rested = self.history.runs >= self.comparing.next_revisit;
+            let old = || is_rested.then(|| self.dice.below(self.corpus.entries().len()));
+            let Some(index) = self.comparing.next_waiting().or_else(old) else { break };
+            let runs = self.history.runs;
+            if self.corpus.load(index, &mut input).is_ok() {
+                self.in_stage(Stage::Compare, |it| it.solve_entry(index, &input, candidates))?;
+            }
+            self.comparing.visits += 1;
+            self.comparing.next_revisit = self.history.runs + REST * (1 + self.history.runs - runs);
+        }
+        Ok(())
+    }
+
+    fn solve_entry(&mut self, index: usize, input: &[u8], candidates: &mut Candidates) -> Result<()> {
+        let Some(mut solver) = self.comparing.solver.take() else { return Ok(()) };
+        if !self.runner.start_comparing() {
+            return Ok(());
+        }
+        let (started, booked) = (self.runner.clock(), self.ledger.total);
+        solver.solve(input, &mut Visit { campaign: self, index, candidates })?;
+        self.comparing.solver = Some(solver);
+        if !self.settings.repeatable {
+            // Unlike mutation, the solver's own work is no trifle beside the runs.
+            let thinking = (self.runner.clock() - started).saturating_sub(self.ledger.total - booked);
+            self.spend(thinking, 0);
+        }
+        Ok(())
+    }
+}
+
+/// The campaign, while the solver works on the entry `index`.
+struct Visit<'v, 'a, R> {
+    campaign: &'v mut Campaign<'a, R>,
+    index: usize,
+    candidates: &'v mut Candidates,
+}
+
+impl<R: Runner> Visit<'_, '_, R> {
+    fn origin(&self) -> Origin<'static> {
+        Origin::Stage { stage: Stage::Compare, parent: self.campaign.corpus.entries()[self.index].id }
+    }
+}
+
+impl<R: Runner> Subject for Visit<'_, '_, R> {
+    fn log(&mut self, input: &[u8]) -> Result<Option<Vec<Comparison>>> {
+        let campaign = &mut *self.campaign;
+        if campaign.should_stop() {
+            return Ok(None);
+        }
+        let (started, limit) = (campaign.runner.clock(), campaign.time_limit * SLOWDOWN);
+        let mut run = campaign.runner.compare(input, limit);
+        if matches!(run, Some((Outcome::TimedOut, _))) && campaign.settings.repeatable {
+            run = campaign.runner.compare(input, limit);
+        }
+        let Some((outcome, log)) = run else { return Ok(None) };
+        let logged = if outcome == Outcome::TimedOut { 0 } else { log.len() as Cost };
+        let usual = campaign.corpus.entries()[self.index].cost + ledger::estimate(&[], input.len());
+        let estimate = campaign.settings.repeatable.then_some(2 * usual + COST_OF_A_RECORD * logged);
+        campaign.book_runs(started, 1, outcome, estimate)?;
+        Ok((outcome != Outcome::TimedOut).then_some(log))
+    }
+
+    fn path(&mut self, input: &[u8]) -> Result<Option<u64>> {
+        let (origin, campaign) = (self.origin(), &mut *self.campaign);
+        if campaign.should_stop() {
+            return Ok(None);
+        }
+        let run = campaign.execute(input, campaign.time_limit)?;
+        let path = campaign.virgin.signature(campaign.runner.hits());
+        campaign.judge(input, run, origin, campaign.corpus.entries()[self.index].depth + 1)?;
+        Ok((run.is_whole && run.outcome != Outcome::TimedOut).then_some(path))
+    }
+
+    fn try_all(&mut self, inputs: &[Vec<u8>]) -> Result<Vec<usize>> {
+        let origin = self.origin();
+        for input in inputs {
+            self.candidates.add(|candidate| {
+                candidate.extend(input);
+                origin
+            });
+        }
+        let (mut finds, mut timeouts) = (Vec::new(), 0);
+        while self.candidates.has_untried() && timeouts < MAX_TIMEOUTS && !self.campaign.should_stop() {
+            let (run, is_find) = self.campaign.try_next(self.index, self.candidates)?;
+            finds.extend(is_find.then_some(self.candidates.tried() - 1));
+            timeouts += usize::from(run.outcome == Outcome::TimedOut);
+        }
+        self.candidates.clear();
+        Ok(finds)
+    }
+
+    fn add_token(&mut self, token: &[u8]) {
+        self.campaign.search.tokens.add(TokenSource::Compared, token);
+    }
+}
