@@ -106,10 +106,13 @@ impl<R: Runner> Subject for Visit<'_, '_, R> {
         if campaign.should_stop() {
             return Ok(None);
         }
+        let Some(sent) = campaign.search.mutators.prepare(input) else {
+            return campaign.forgo_run().map(|_| Some(Vec::new()));
+        };
         let (started, limit) = (campaign.runner.clock(), campaign.time_limit * SLOWDOWN);
-        let mut run = campaign.runner.compare(input, limit);
+        let mut run = campaign.runner.compare(sent, limit);
         if matches!(run, Some((Outcome::TimedOut, _))) && campaign.settings.repeatable {
-            run = campaign.runner.compare(input, limit);
+            run = campaign.runner.compare(sent, limit);
         }
         let Some((outcome, log)) = run else { return Ok(None) };
         let logged = if outcome == Outcome::TimedOut { 0 } else { log.len() as Cost };

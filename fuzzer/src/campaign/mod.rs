@@ -6,8 +6,8 @@
 mod admission;
 mod baseline;
 mod breed;
-mod converse;
 mod compare;
+mod converse;
 mod custom;
 mod deterministic;
 mod dry_run;

@@ -25,6 +25,7 @@ pub(super) struct Buffers {
 
 impl<R: Runner> Campaign<'_, R> {
     pub(super) fn take_turn(&mut self, mut turn: Turn, buffers: &mut Buffers) -> Result<()> {
+        self.solve_comparisons(&mut buffers.candidates)?;
         let (index, parent) = (turn.index, &mut buffers.stock.parent);
         turn.is_first = turn.is_first && self.once(Chore::FirstTurn, index, |_| Ok(()))?;
         // Before the input is read, since another worker may be trimming it.
@@ -57,7 +58,6 @@ impl<R: Runner> Campaign<'_, R> {
         self.reporter.current_id = self.corpus.entries()[turn.index].id;
         self.length_limit.update(self.all_runs(), self.runs_at_last_find);
         self.rations.fade();
-        self.solve_comparisons(candidates)?;
 
         if let Some(_claim) = claim {
             let wants_trim = !self.corpus.entries()[turn.index].trimmed && !self.search.options.no_trim;
