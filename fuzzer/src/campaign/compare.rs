@@ -22,6 +22,9 @@ const SLOWDOWN: u32 = 4;
 const COST_OF_A_RECORD: Cost = 60;
 /// After this many candidates have timed out, the rest of their batch is dropped.
 const MAX_TIMEOUTS: usize = 4;
+/// One entry may take as long as this many typical runs, or the least time. A slow one must not hold up the rest.
+const RUNS_PER_VISIT: f64 = 1000.0;
+const LEAST_VISIT: Cost = 200_000_000;
 /// With no entry waiting, an old one is taken again after this many times the runs that the last one took.
 const REST: u64 = 50;
 
@@ -76,7 +79,7 @@ impl<R: Runner> Campaign<'_, R> {
             return Ok(());
         }
         let (started, booked) = (self.runner.clock(), self.ledger.total);
-        solver.solve(input, &mut Visit { campaign: self, index, candidates })?;
+        solver.solve(input, &mut Visit { campaign: self, index, candidates, deadline: None })?;
         self.comparing.solver = Some(solver);
         if !self.settings.repeatable {
             // Unlike mutation, the solver's own work is no trifle beside the runs.
@@ -92,6 +95,8 @@ struct Visit<'v, 'a, R> {
     campaign: &'v mut Campaign<'a, R>,
     index: usize,
     candidates: &'v mut Candidates,
+    /// As an age of the rations. It is set after the first run, which may have had much to translate.
+    deadline: Option<Cost>,
 }
 
 impl<R: Runner> Visit<'_, '_, R> {
@@ -101,11 +106,15 @@ impl<R: Runner> Visit<'_, '_, R> {
 }
 
 impl<R: Runner> Subject for Visit<'_, '_, R> {
+    fn has_time(&self) -> bool {
+        !self.campaign.should_stop() && self.deadline.is_none_or(|end| self.campaign.rations.age() < end)
+    }
+
     fn log(&mut self, input: &[u8]) -> Result<Option<Vec<Comparison>>> {
-        let campaign = &mut *self.campaign;
-        if campaign.should_stop() {
+        if !self.has_time() {
             return Ok(None);
         }
+        let campaign = &mut *self.campaign;
         let Some(sent) = campaign.search.mutators.prepare(input) else {
             return campaign.forgo_run().map(|_| Some(Vec::new()));
         };
@@ -119,14 +128,16 @@ impl<R: Runner> Subject for Visit<'_, '_, R> {
         let usual = campaign.corpus.entries()[self.index].cost + ledger::estimate(&[], input.len());
         let estimate = campaign.settings.repeatable.then_some(2 * usual + COST_OF_A_RECORD * logged);
         campaign.book_runs(started, 1, outcome, estimate)?;
+        let budget = LEAST_VISIT.max((RUNS_PER_VISIT * campaign.corpus.typical_cost()) as Cost);
+        self.deadline.get_or_insert(campaign.rations.age() + budget);
         Ok((outcome != Outcome::TimedOut).then_some(log))
     }
 
     fn path(&mut self, input: &[u8]) -> Result<Option<u64>> {
-        let (origin, campaign) = (self.origin(), &mut *self.campaign);
-        if campaign.should_stop() {
+        if !self.has_time() {
             return Ok(None);
         }
+        let (origin, campaign) = (self.origin(), &mut *self.campaign);
         let run = campaign.execute(input, campaign.time_limit)?;
         let path = campaign.virgin.signature(campaign.runner.hits());
         campaign.judge(input, run, origin, campaign.corpus.entries()[self.index].depth + 1)?;

@@ -86,13 +86,15 @@ impl<'a> Haystack<'a> {
 
     /// Only the neighbours of `edited`, those after it first.
     pub fn around(&self, edited: &Range<usize>) -> Self {
+        // A repair may have shortened the input since.
+        let edited = edited.start.min(self.input.len())..edited.end.min(self.input.len());
         let window =
             edited.start.saturating_sub(NEIGHBOURHOOD)..self.input.len().min(edited.end + NEIGHBOURHOOD);
         Self { window, origin: edited.end, seam: Some(edited.end), ..self.clone() }
     }
 
     pub fn look_after(&mut self, at: usize) {
-        self.window.start = at;
+        self.window.start = at.min(self.window.end);
     }
 
     pub fn start_anywhere(&mut self, dice: &mut Dice) {

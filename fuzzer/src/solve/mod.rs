@@ -44,6 +44,9 @@ const MAX_COLOURING_RUNS: usize = 160;
 
 /// The program, as the solver uses it.
 pub trait Subject {
+    /// Whether more may be spent on this input.
+    fn has_time(&self) -> bool;
+
     /// The input's comparisons, or `None` if no more should be asked for now.
     fn log(&mut self, input: &[u8]) -> Result<Option<Vec<Comparison>>>;
 
@@ -150,7 +153,7 @@ impl Job<'_> {
         plans.sort_by_cached_key(|(goal, _)| self.solver.attempts.waste(goal.comparison.location));
         let mut charged = HashSet::new();
         for (goal, edits) in plans {
-            if self.offered.len() > MAX_CANDIDATES {
+            if self.offered.len() > MAX_CANDIDATES || !self.subject.has_time() {
                 break;
             }
             if charged.insert(goal.key()) {
