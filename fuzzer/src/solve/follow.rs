@@ -54,7 +54,8 @@ impl Chain {
         let near = anywhere.around(self.last_written());
         let is_free = |edit: &Edit| !self.written.iter().any(|written| overlap(written, &edit.range));
         let steps = goals.flat_map(|goal| {
-            let mut edits = goal.edits(&near, None);
+            let mut edits: Vec<_> =
+                goal.edits(&near, None).iter().map(|edit| edit.narrowed(near.input)).collect();
             edits.retain(is_free);
             edits.sort_by_key(|edit| self.distance(edit));
             if edits.is_empty() {

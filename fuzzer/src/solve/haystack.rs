@@ -29,6 +29,17 @@ impl Edit {
         [&input[..self.range.start], &self.bytes, input.get(self.range.end..).unwrap_or_default()].concat()
     }
 
+    /// The same without the bytes at either end that `input` has already. A field may be narrower than it looks.
+    pub fn narrowed(&self, input: &[u8]) -> Self {
+        let Some(old) = input.get(self.range.clone()).filter(|old| old.len() == self.bytes.len()) else {
+            return self.clone();
+        };
+        let differs = |&at: &usize| old[at] != self.bytes[at];
+        let start = (0..old.len()).find(differs).unwrap_or(0);
+        let end = (0..old.len()).rfind(differs).map_or(0, |last| last + 1);
+        Self::overwrite(self.range.start + start, self.bytes[start..end].into())
+    }
+
     /// Where the new bytes lie afterwards.
     pub fn written(&self) -> Range<usize> {
         self.range.start..self.range.start + self.bytes.len()

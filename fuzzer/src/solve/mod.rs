@@ -221,7 +221,7 @@ impl Job<'_> {
                 checks_left -= 1;
                 if child.position_if_held(goal.comparison).is_some() {
                     checks_left = 0;
-                    self.follow(child, goal, edit, owner)?;
+                    self.follow(child, goal, &edit.narrowed(&trace.input), owner)?;
                     if goal.is_exact() {
                         break;
                     }
