@@ -16,6 +16,7 @@ use crate::mutate::TokenSource;
 use crate::output::{Label, Origin, Shelf};
 use crate::runner::Runner;
 use crate::stage::Stage;
+use crate::team::Pen;
 
 /// Runs after the first. Few are needed, since every run starts from the same state.
 const REPEATS: usize = 3;
@@ -85,7 +86,7 @@ impl<R: Runner> Campaign<'_, R> {
             self.history.stages[self.stage].finds += 1;
             self.rations.reward(self.stage, label.new_edge);
         }
-        self.write(pen, News::Entry(newcomer), &hits, Some(input)).map(|()| true)
+        self.announce_entry(pen, newcomer, &hits, input).map(|()| true)
     }
 
     /// Queues the input of the last run, which is already saved as `path`.
@@ -93,7 +94,13 @@ impl<R: Runner> Campaign<'_, R> {
         let (hits, calibration) =
             self.calibrate(input, run, Origin::Seed { name: path.file_name().unwrap_or_default() })?;
         let (newcomer, pen) = (self.newcomer(input, calibration, id, path.into(), depth), self.take_pen()?);
-        self.write(pen, News::Entry(newcomer), &hits, Some(input))
+        self.announce_entry(pen, newcomer, &hits, input)
+    }
+
+    /// The worker that brings an entry in is the one to solve its comparisons.
+    fn announce_entry(&mut self, pen: Pen, newcomer: Newcomer, hits: &[Hit], input: &[u8]) -> Result<()> {
+        self.comparing.add(self.corpus.entries().len(), self.virgin.has_new_edge(hits));
+        self.write(pen, News::Entry(newcomer), hits, Some(input))
     }
 
     /// Repeats the last run. Returns its hits, and what the repeats showed.

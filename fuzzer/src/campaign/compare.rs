@@ -84,7 +84,7 @@ impl<R: Runner> Campaign<'_, R> {
         if !self.settings.repeatable {
             // Unlike mutation, the solver's own work is no trifle beside the runs.
             let thinking = (self.runner.clock() - started).saturating_sub(self.ledger.total - booked);
-            self.spend(thinking, 0);
+            self.rations.spend(Stage::Compare, thinking);
         }
         Ok(())
     }
