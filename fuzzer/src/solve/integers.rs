@@ -79,7 +79,13 @@ pub fn edits(haystack: &Haystack, have: Integer, wants: &[u64]) -> Vec<Edit> {
         places.extend([1, -1].into_iter().flat_map(|excess| self::places(haystack, have, excess)));
     }
     if have.value == 0 && wants[0] > 0xff && cut(!wants[0], have.width) > 0xff {
-        places.extend(words(haystack).map(|range| Place { range, form: Form::Decimal, excess: 0 }));
+        for range in words(haystack) {
+            places.extend([Form::Decimal, Form::Hex].map(|form| Place {
+                range: range.clone(),
+                form,
+                excess: 0,
+            }));
+        }
     }
     for place in places {
         if edits.len() + wants.len() > MAX_EDITS {
