@@ -1,5 +1,6 @@
 //! What `/proc` tells of an instance: its threads, and the sockets on which it takes input.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
@@ -34,6 +35,13 @@ pub(crate) struct OpenSocket {
     /// `None` for a Unix socket.
     pub address: Option<SocketAddr>,
     inode: u64,
+}
+
+impl OpenSocket {
+    /// Their names, each once.
+    pub(crate) fn names(sockets: Vec<Self>) -> Vec<Listen> {
+        BTreeSet::from_iter(sockets.into_iter().map(|socket| socket.name)).into_iter().collect()
+    }
 }
 
 fn entries(directory: PathBuf) -> impl Iterator<Item = PathBuf> {
@@ -86,12 +94,8 @@ impl Census {
         sockets
     }
 
-    /// Their names, each once.
     pub(crate) fn socket_names(&self) -> Vec<Listen> {
-        let mut names: Vec<_> = self.sockets().into_iter().map(|socket| socket.name).collect();
-        names.sort();
-        names.dedup();
-        names
+        OpenSocket::names(self.sockets())
     }
 
     /// A handle on what the target finds at `path`. A relative one is tried wherever it has been working.

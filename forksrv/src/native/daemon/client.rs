@@ -11,12 +11,13 @@ use rustix::event::{PollFd, PollFlags, poll};
 use super::connection::Connection;
 use super::waiters::{Waiter, all_waiting};
 use crate::Listen;
-use crate::sandbox::{Census, ClientSockets};
+use crate::sandbox::{Census, ClientSockets, OpenSocket};
 
 /// How long a daemon may take to open its socket, unless a run may take longer.
 const START_LIMIT: Duration = Duration::from_secs(10);
-/// How long it may be idle without having opened it.
+/// How long it may be idle without having opened it. On a loaded machine that time may hold very few looks.
 const START_GRACE: Duration = Duration::from_secs(1);
+const START_LOOKS: usize = 10;
 /// How long it may sleep before it first turns to the client, and later over a message.
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -44,6 +45,8 @@ pub(super) struct Client<'a> {
     pub other_sockets: Vec<Listen>,
     started: Instant,
     allowed: Duration,
+    /// The time that it has been seen to be busy.
+    busy: Duration,
     patience: Duration,
     /// The threads as they were when it was last idle.
     before: Vec<Waiter>,
@@ -59,6 +62,7 @@ impl<'a> Client<'a> {
             other_sockets: Vec::new(),
             started: Instant::now(),
             allowed: START_LIMIT,
+            busy: Duration::ZERO,
             patience: FIRST_PATIENCE,
             before: Vec::new(),
         }
@@ -103,23 +107,26 @@ impl<'a> Client<'a> {
             self.before = self.await_idleness()?;
             return Ok(true);
         }
-        let mut idle_for = Duration::ZERO;
+        let mut looks = 0;
         loop {
             let waiters = self.await_idleness()?;
             if waiters != self.before {
                 self.before = waiters;
-                self.connection = Connection::open(listen, self.census, sockets).map_err(Stop::Failed)?;
+                let open = self.census.sockets();
+                self.connection =
+                    Connection::open(listen, &open, self.census, sockets).map_err(Stop::Failed)?;
                 if self.connection.is_some() {
                     return Ok(false);
                 }
-                self.other_sockets = self.census.socket_names();
+                self.other_sockets = OpenSocket::names(open);
             }
             let may_be_starting =
                 self.other_sockets.is_empty() && self.before.iter().any(|waiter| waiter.sleeps);
-            if idle_for >= START_GRACE && !may_be_starting {
+            looks += 1;
+            if self.started.elapsed() >= self.busy + START_GRACE && looks >= START_LOOKS && !may_be_starting {
                 return Err(Stop::Deaf);
             }
-            idle_for += self.wait(LAST_INTERVAL)?;
+            self.wait(LAST_INTERVAL)?;
         }
     }
 
@@ -149,7 +156,8 @@ impl<'a> Client<'a> {
 
     /// Waits until all threads wait, with every reply taken.
     fn await_idleness(&mut self) -> Result<Vec<Waiter>, Stop> {
-        let mut interval = FIRST_INTERVAL;
+        let (mut interval, began) = (FIRST_INTERVAL, Instant::now());
+        let busy_before = self.busy;
         loop {
             let is_busy = self.observer.as_mut().is_some_and(|observer| observer.is_busy());
             let waiters = if is_busy { None } else { all_waiting(self.census) };
@@ -159,7 +167,10 @@ impl<'a> Client<'a> {
             match waiters {
                 _ if has_received => {}
                 Some(waiters) => return Ok(waiters),
-                None => drop(self.wait(if is_busy { left } else { interval })?),
+                None => {
+                    self.wait(if is_busy { left } else { interval })?;
+                    self.busy = busy_before + began.elapsed();
+                }
             }
             interval = (interval * 2).min(LAST_INTERVAL);
         }

@@ -44,15 +44,15 @@ impl Connection {
         })
     }
 
-    /// `None` if the daemon does not have the socket open.
+    /// `None` if the named socket is not among the daemon's `sockets`.
     pub(super) fn open(
         listen: &Listen,
+        sockets: &[OpenSocket],
         census: &Census,
         blanks: &mut ClientSockets,
     ) -> io::Result<Option<Self>> {
-        let sockets = census.sockets();
         if let Listen::Unix(path) = listen {
-            return Self::open_unix(path, &sockets, census, blanks);
+            return Self::open_unix(path, sockets, census, blanks);
         }
         let named = sockets.iter().filter(|socket| socket.name == *listen);
         let preference = |ip: IpAddr| (ip.is_ipv6(), !ip.is_unspecified(), ip);
