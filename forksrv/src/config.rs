@@ -44,6 +44,10 @@ pub struct Target {
     pub no_sandbox: bool,
     /// An exit of its main process with this status is a crash.
     pub crash_exit_code: Option<u8>,
+    /// Keeps the guarded allocator out of it, even to explain a crash.
+    pub no_heap_check: bool,
+    /// Runs it under the guarded allocator, with this end of each block guarded.
+    pub guarded_end: Option<crate::GuardedEnd>,
 }
 
 /// Where coverage comes from.

@@ -91,6 +91,8 @@ pub enum Error {
         "{0}; use `--tracer soft`, and please report this with the folder that `ptfuzz doctor --save FOLDER` writes"
     )]
     SelfCheck(String),
+    #[error("the heap cannot be checked: {0}")]
+    Unguardable(#[from] crate::Unguardable),
     #[error(transparent)]
     Tables(#[from] collafl_tables::Error),
     #[error(transparent)]

@@ -25,12 +25,16 @@ pub use error::Error;
 pub use executor::{Comparer, Executor, Observing, Place, Restores};
 pub use journal::Journal;
 pub use listen::{Activation, Listen};
-pub use native::{Conditions, Confirmation, FaultPlace, Native, NativeRun};
+pub use native::{
+    Access, AccessKind, Bug, Cause, Conditions, Confirmation, Crash, FaultPlace, HeapBlock, HeapError,
+    Native, NativeRun, StackFrame,
+};
 pub use outcome::{Hit, Outcome};
 pub use printable::{printable, printable_path, printable_tail};
 pub use program::{Program, Unfit};
 pub use ptfuzz_abi::buckets::BUCKETS;
 pub use ptfuzz_abi::conversation;
 pub use root::Root;
+pub use sandbox::guard::{GuardedEnd, Unguardable};
 pub use sandbox::{Instance, Launch, ProcessMemory, Sandbox, SandboxKind};
 pub use soft_tracer::Relation;

@@ -34,6 +34,10 @@ pub struct Cli {
 enum Tool {
     /// Print how the campaigns in an output folder are doing
     Status(commands::status::Args),
+    /// Report each bug of a campaign once, with its stack, a minimised input and a command that reproduces it
+    Triage(commands::triage::Args),
+    /// Run one input in the untouched binary and show what happens, or debug it
+    Replay(commands::replay::Args),
     /// Print the coverage of one input, or of each file in a folder
     Showmap(commands::showmap::Args),
     /// Copy the fewest files of a corpus that keep all of its coverage
@@ -82,6 +86,8 @@ impl Cli {
             Some(Tool::Status(args)) => commands::status::run(args),
             Some(Tool::Completions(args)) => commands::manual::completions(&args, grammar()),
             Some(Tool::Manual) => commands::manual::manual(grammar()),
+            Some(Tool::Triage(args)) => commands::triage::run(args),
+            Some(Tool::Replay(args)) => commands::replay::run(args),
             Some(Tool::Showmap(args)) => commands::showmap::run(args),
             Some(Tool::Cmin(args)) => commands::cmin::run(args),
             Some(Tool::Tmin(args)) => commands::tmin::run(args),

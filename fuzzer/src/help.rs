@@ -22,6 +22,18 @@ const EXAMPLES: &[(&str, &[Example])] = &[
         &[("ptfuzz status out", "a row for each instance"), ("ptfuzz status out --json", "for scripts")],
     ),
     (
+        "triage",
+        &[("ptfuzz triage out", "a report for each bug"), ("ptfuzz triage out --json", "for scripts")],
+    ),
+    (
+        "replay",
+        &[
+            ("ptfuzz replay out/default/crashes/id:000000*", "with the campaign's target"),
+            ("ptfuzz replay --gdb out/default/crashes/id:000000*", "in gdb"),
+            ("ptfuzz replay odd.jpg -- djpeg @@", "any file"),
+        ],
+    ),
+    (
         "showmap",
         &[
             ("ptfuzz showmap -o - readelf -a /bin/true", "the last file named is the input"),

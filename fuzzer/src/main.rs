@@ -9,6 +9,7 @@ mod corpus;
 mod coverage;
 mod cpu;
 mod dice;
+mod heap_checker;
 mod help;
 mod inputs;
 mod logging;
@@ -24,12 +25,12 @@ mod search;
 mod signals;
 mod solve;
 mod stage;
-#[allow(dead_code)]
 mod symbols;
 mod sync;
 mod team;
 mod text;
 mod transcript;
+mod triage;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -56,6 +56,9 @@ pub struct TargetOptions {
     #[arg(long, value_name = "N", env = "AFL_CRASH_EXITCODE", allow_negative_numbers = true)]
     #[arg(value_parser = clap::value_parser!(i16).range(-128..=255))]
     crash_exit_code: Option<i16>,
+    /// Never run the target under the guarded allocator, which finds heap errors that do not crash
+    #[arg(long)]
+    no_heap_check: bool,
     /// Do without the eBPF observer
     #[arg(long)]
     no_observer: bool,
@@ -118,6 +121,7 @@ impl TargetOptions {
                 resident_limit: self.rss_limit.map(|limit| if limit == 0 { u64::MAX } else { limit }),
                 rootfs: self.rootfs,
                 no_sandbox: self.no_sandbox,
+                no_heap_check: self.no_heap_check,
                 // As for `exit`, -1 is 255.
                 crash_exit_code: self.crash_exit_code.map(|status| status as u8),
                 ..Target::default()

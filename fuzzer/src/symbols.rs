@@ -2,6 +2,7 @@
 //!
 //! All text that comes out is the target's, with control characters escaped. A page or a shell must still quote it.
 
+use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::fs;
 use std::ops::Range;
@@ -28,7 +29,9 @@ pub struct Symbols {
     base: u64,
     /// Extents and mangled names, by rising offset.
     functions: Vec<(Range<u64>, Box<[u8]>)>,
-    dwarf: Option<Loader>,
+    /// The file that has DWARF, and the one that it shares parts with. Reading them can take seconds.
+    dwarf_files: Option<(PathBuf, Option<PathBuf>)>,
+    dwarf: OnceCell<Option<Loader>>,
 }
 
 /// A place in the source, as far as it is known.
@@ -48,7 +51,7 @@ impl Symbols {
         let base = loads.map(|header| header.p_vaddr & !0xfff).min().unwrap_or(0);
         let mut symbols = Self { base, ..Self::default() };
         symbols.add(root, &on_host, &elf, &bytes);
-        if symbols.dwarf.is_none()
+        if symbols.dwarf_files.is_none()
             && let Some((on_host, bytes)) = debug_file(root, path, &elf, &bytes)
             && let Ok(elf) = Elf::parse(&bytes)
         {
@@ -77,8 +80,13 @@ impl Symbols {
             // `dwz` moves what several files have in common to one more.
             let shared =
                 section(elf, bytes, ".gnu_debugaltlink").and_then(|link| root.find(linked_path(link)));
-            self.dwarf = Loader::new_with_sup(on_host, shared.filter(|path| path.is_file())).ok();
+            self.dwarf_files = Some((on_host.into(), shared.filter(|path| path.is_file())));
         }
+    }
+
+    fn dwarf(&self) -> Option<&Loader> {
+        let (file, shared) = self.dwarf_files.as_ref()?;
+        self.dwarf.get_or_init(|| Loader::new_with_sup(file, shared.as_ref()).ok()).as_ref()
     }
 
     /// The extent and the demangled name of the function around `offset`.
@@ -91,9 +99,7 @@ impl Symbols {
     /// The source of the instruction at `offset`, then each call that it was inlined through. Never empty.
     pub fn sources_at(&self, offset: u64) -> Vec<Source> {
         let mut sources = Vec::new();
-        if let Some(Ok(mut frames)) =
-            self.dwarf.as_ref().map(|it| it.find_frames(self.base.wrapping_add(offset)))
-        {
+        if let Some(Ok(mut frames)) = self.dwarf().map(|it| it.find_frames(self.base.wrapping_add(offset))) {
             while let (Ok(Some(frame)), true) = (frames.next(), sources.len() < MAX_INLINED) {
                 let (file, line) = frame.location.map_or((None, None), |at| (at.file.map(shown), at.line));
                 let function = frame.function.and_then(|name| Some(shown(&name.demangle().ok()?)));

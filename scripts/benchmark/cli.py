@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from . import corpus_tools, daemons, report, seeds, solving
+from . import corpus_tools, daemons, heap, report, seeds, solving
 from .estimate import Estimate, build_estimator, estimate, print_estimates
 from .instrument import instrumented
 from .observer import compare_observer
@@ -21,6 +21,7 @@ OTHER_BENCHMARKS: dict[str, Callable[[list[str]], None]] = {
     "corpus-tools": corpus_tools.run,
     "daemons": daemons.run,
     "solving": solving.run,
+    "heap": heap.run,
 }
 BALLAST = "ballast"
 BALLAST_MEGABYTES = (0, 64)

@@ -24,7 +24,11 @@ fn reports(campaign: &Campaign) -> Vec<Report> {
 fn a_few_inputs_are_kept_of_each_bug_with_a_label_and_a_command() {
     let campaign = Campaign::new(&["n0", "j1", "k2", "l3"]);
     for _session in 0..2 {
-        campaign.finish(&["-E", "15000", "-G", "2", "-t", "5000"], &sample("bugs"), &["@@"]);
+        campaign.finish(
+            &["--no-heap-check", "-E", "15000", "-G", "2", "-t", "5000"],
+            &sample("bugs"),
+            &["@@"],
+        );
     }
     let crashes = campaign.finds("crashes");
     let kept = |bug: u8| crashes.iter().filter(|input| input[0] == bug).count();

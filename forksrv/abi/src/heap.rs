@@ -91,7 +91,15 @@ impl Zone {
     }
 }
 
+/// In [`Block::freed_by`] while the canaries of a live block are read.
+pub const BEING_CHECKED: u64 = 1;
+
 impl Block {
+    /// Whether it has been freed.
+    pub fn is_freed(&self) -> bool {
+        self.freed_by > BEING_CHECKED
+    }
+
     /// The first address after it.
     pub fn end(&self) -> u64 {
         self.start.wrapping_add(self.size)

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use linux_raw_sys::errno::EEXIST;
 use linux_raw_sys::general::{MAP_NORESERVE, MAP_POPULATE};
-use ptfuzz_abi::heap::{ALIGNMENT, Block, CANARY, INDEX_BITS, PACKED, PAGED, Zone, notice};
+use ptfuzz_abi::heap::{ALIGNMENT, BEING_CHECKED, Block, CANARY, INDEX_BITS, PACKED, PAGED, Zone, notice};
 
 use crate::machine::{self, settings};
 
@@ -20,8 +20,6 @@ const MAX_PAGED: u64 = 30_000;
 const MAX_PACKED_SIZE: u64 = 16 * PAGE;
 /// From this size on, an ordinary `malloc` could have failed too.
 const HUGE: u64 = 1 << 30;
-/// In `freed_by` while [`check_all`] reads a block's canaries.
-const BEING_CHECKED: u64 = 1;
 
 static HAS_TABLES: AtomicBool = AtomicBool::new(false);
 static LIVE_PAGED: AtomicU64 = AtomicU64::new(0);

@@ -80,10 +80,13 @@ export! {
         if address == 0 { 0 } else { size_of_block(address).unwrap_or(0) }
     }
 
-    fn _exit(status, _, _, _) {
-        check_all();
-        machine::exit(status)
-    }
+    fn _exit(status, _, _, _) { exit(status) }
+    fn _Exit(status, _, _, _) { exit(status) }
+}
+
+fn exit(status: u64) -> ! {
+    check_all();
+    machine::exit(status)
 }
 
 /// A dynamic C library's `exit` goes to its own `_exit`, but runs this first.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use goblin::elf::Elf;
 use goblin::elf::program_header::PT_LOAD;
-use nix::sys::ptrace::{self, AddressType, Options};
+use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
@@ -13,11 +13,11 @@ use ptfuzz_abi::layout::{CODE_CACHE, CONTROL_FD, IMAGE};
 
 use super::shared::Shared;
 use crate::SandboxKind;
-use crate::sandbox::tracee::{CODE_SEGMENT_64, end_if_32_bit, steady_auxiliary_vector, wait_for};
+use crate::sandbox::tracee::{
+    CODE_SEGMENT_64, end_if_32_bit, make_call, run_until, steady_auxiliary_vector, wait_for,
+};
 
 static AGENT: &[u8] = include_bytes!(env!("AGENT_IMAGE"));
-
-const SYSCALL_THEN_TRAP: i64 = 0xcc_05_0f;
 
 /// How long a process may take from announcing `execve` to its end.
 const EXEC_PATIENCE: Duration = Duration::from_secs(5);
@@ -44,26 +44,10 @@ pub fn start_agent(pid: Pid, image: u32, code_cache: u64) -> io::Result<()> {
     if start.cs != CODE_SEGMENT_64 {
         return Ok(ptrace::detach(pid, None)?);
     }
-    let first_instruction = start.rip as AddressType;
-    let original = ptrace::read(pid, first_instruction)?;
-    ptrace::write(pid, first_instruction, SYSCALL_THEN_TRAP)?;
-    let mmap = libc::user_regs_struct {
-        rax: libc::SYS_mmap as u64,
-        rdi: IMAGE.address(),
-        rsi: IMAGE.len as u64,
-        rdx: (libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC) as u64,
-        r10: (libc::MAP_PRIVATE | libc::MAP_FIXED_NOREPLACE) as u64,
-        r8: CONTROL_FD as u64,
-        r9: IMAGE.offset.into(),
-        ..start
-    };
-    ptrace::setregs(pid, mmap)?;
-    run_until(pid, libc::SIGTRAP, |pid| ptrace::cont(pid, None))?;
-    let mapped = ptrace::getregs(pid)?.rax;
-    if mapped != IMAGE.address() {
-        return Err(io::Error::from_raw_os_error(mapped.wrapping_neg() as i32));
-    }
-    ptrace::write(pid, first_instruction, original)?;
+    let protection = (libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC) as u64;
+    let flags = (libc::MAP_PRIVATE | libc::MAP_FIXED_NOREPLACE) as u64;
+    let args = [IMAGE.address(), IMAGE.len as u64, protection, flags, CONTROL_FD as u64, IMAGE.offset.into()];
+    make_call(pid, libc::SYS_mmap, args)?;
     ptrace::setregs(
         pid,
         libc::user_regs_struct {
@@ -75,18 +59,6 @@ pub fn start_agent(pid: Pid, image: u32, code_cache: u64) -> io::Result<()> {
         },
     )?;
     Ok(ptrace::detach(pid, None)?)
-}
-
-/// Resumes `pid` until it reports `stop`. No handler exists yet, so other signals are dropped.
-fn run_until(pid: Pid, stop: i32, resume: impl Fn(Pid) -> nix::Result<()>) -> io::Result<()> {
-    loop {
-        resume(pid)?;
-        match wait_for(pid)?.1 {
-            status if !libc::WIFSTOPPED(status) => return Err(io::Error::other("the target was killed")),
-            status if status >> 8 == stop => return Ok(()),
-            _ => {}
-        }
-    }
 }
 
 /// Lets `pid`, which waits for an answer, make its `execve`. If that succeeds, returns `true` with the process

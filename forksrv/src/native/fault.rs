@@ -9,7 +9,20 @@ use crate::ProcessMemory;
 #[derive(Clone, Copy)]
 pub(super) struct Fault {
     pub signal: i32,
+    /// What the instruction could not reach, where the kernel tells.
+    pub address: Option<u64>,
     pub registers: libc::user_regs_struct,
+}
+
+impl Fault {
+    /// For a thread that has stopped to receive a signal.
+    pub(super) fn new(info: &libc::siginfo_t, registers: libc::user_regs_struct) -> Self {
+        let has_address = matches!(info.si_signo, libc::SIGSEGV | libc::SIGBUS)
+            && (1..libc::SI_KERNEL).contains(&info.si_code);
+        // SAFETY: these signals have that field when an instruction raises them.
+        let address = has_address.then(|| unsafe { info.si_addr() } as u64);
+        Self { signal: info.si_signo, address, registers }
+    }
 }
 
 /// A handler that was entered for a fault and has not returned. It may have left by `longjmp`.

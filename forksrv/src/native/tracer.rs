@@ -17,10 +17,9 @@ use ptfuzz_abi::crash::{LastWords, STDERR};
 use ptfuzz_abi::identity::Identity;
 use ptfuzz_abi::steady::{RANDOM_DEVICES, Steady};
 
+use super::autopsy::{AddressSpace, Autopsy, Lead, Trail};
 use super::fault::{Fault, Handler, is_caught};
-use super::place::FaultPlace;
 use super::real_wait::{RealWait, futex_clock};
-use super::stack::AddressSpace;
 use crate::sandbox::seccomp::{Action, Filter};
 use crate::sandbox::tracee::{CODE_SEGMENT_64, end_if_32_bit, steady_auxiliary_vector, wait_for};
 use crate::{Instance, Outcome, ProcessMemory, Sandbox, SandboxKind};
@@ -55,7 +54,7 @@ pub(super) fn filter(steady: bool) -> Filter {
 
 pub(super) struct Ending {
     pub outcome: Outcome,
-    pub fault: Option<FaultPlace>,
+    pub autopsy: Autopsy,
 }
 
 /// What the threads of a process share.
@@ -63,6 +62,7 @@ pub(super) struct Ending {
 struct Process {
     steady: Option<Steady>,
     last_words: LastWords,
+    trail: Trail,
 }
 
 struct Thread {
@@ -80,6 +80,8 @@ struct Thread {
 struct Tracer {
     sandbox_kind: SandboxKind,
     is_daemon: bool,
+    is_guarded: bool,
+    lead: Lead,
     threads: HashMap<Pid, Thread>,
     /// New threads that stopped before their parent announced them.
     unannounced: HashSet<Pid>,
@@ -89,7 +91,7 @@ struct Tracer {
 }
 
 /// Runs the instance until none of its processes is left. A crash ends them all.
-pub(super) fn follow(instance: &Instance, sandbox: &Sandbox, steady: bool) -> io::Result<Ending> {
+pub(super) fn follow(instance: &Instance, sandbox: &Sandbox, steady: bool, lead: Lead) -> io::Result<Ending> {
     let first = instance.pid();
     let options = Options::PTRACE_O_EXITKILL
         | Options::PTRACE_O_TRACESECCOMP
@@ -101,6 +103,7 @@ pub(super) fn follow(instance: &Instance, sandbox: &Sandbox, steady: bool) -> io
         | Options::PTRACE_O_TRACEEXIT;
     // Here and below, a request fails only if the thread was killed, which a later wait reports.
     let _ = ptrace::setoptions(first, options);
+    lead.arm(first);
     resume(first, libc::PTRACE_CONT, 0);
     let process = Process { steady: steady.then(Steady::default), ..Process::default() };
     let threads = [(first, Thread::new(sandbox.identity(), Rc::new(process.into())))].into();
@@ -111,6 +114,8 @@ pub(super) fn follow(instance: &Instance, sandbox: &Sandbox, steady: bool) -> io
         crash: None,
         crash_exit,
         sandbox_kind: sandbox.kind(),
+        is_guarded: sandbox.guarded_end().is_some(),
+        lead,
         is_daemon: sandbox.listen().is_some(),
     };
     let mut first_outcome = None;
@@ -130,14 +135,14 @@ pub(super) fn follow(instance: &Instance, sandbox: &Sandbox, steady: bool) -> io
             first_outcome.get_or_insert(outcome);
         }
         if let Outcome::Crashed(_) = outcome {
-            tracer.crash.get_or_insert(Ending { outcome, fault: None });
+            tracer.crash.get_or_insert(Ending { outcome, autopsy: Autopsy::default() });
         }
         if tracer.crash.is_some() {
             instance.kill_switch().pull();
         }
     }
     let outcome = first_outcome.unwrap_or(Outcome::Killed(libc::SIGKILL));
-    Ok(tracer.crash.unwrap_or(Ending { outcome, fault: None }))
+    Ok(tracer.crash.unwrap_or(Ending { outcome, autopsy: Autopsy::default() }))
 }
 
 fn outcome_of(status: i32) -> Outcome {
@@ -157,13 +162,34 @@ impl Tracer {
     /// How to resume the thread, if at all, and with which signal.
     fn on_stop(&mut self, pid: Pid, status: i32) -> nix::Result<(Option<u32>, i32)> {
         let (signal, event) = (libc::WSTOPSIG(status), status >> 16);
+        if matches!(event, libc::PTRACE_EVENT_STOP | libc::PTRACE_EVENT_EXEC) {
+            // A new thread or program starts with clear debug registers.
+            self.lead.arm(pid);
+        }
         let Some(thread) = self.threads.get_mut(&pid) else {
             let is_new = event == libc::PTRACE_EVENT_STOP && self.unannounced.insert(pid);
             return Ok(((!is_new).then_some(libc::PTRACE_CONT), 0));
         };
         match event {
             0 if signal == libc::SIGTRAP | 0x80 => thread.on_return(pid)?,
-            0 => return thread.on_signal(pid, signal).map(|(request, signal)| (Some(request), signal)),
+            0 => {
+                let info = ptrace::getsiginfo(pid)?;
+                let fault = Fault::new(&info, ptrace::getregs(pid)?);
+                let process = Rc::clone(&thread.process);
+                let trail = &mut process.borrow_mut().trail;
+                if signal == libc::SIGTRAP && trail.on_trap(pid, &self.lead, info.si_code, &fault.registers) {
+                    return Ok((Some(libc::PTRACE_CONT), 0));
+                }
+                // A heap error counts whatever handler the program has.
+                if let Some(autopsy) =
+                    self.is_guarded.then(|| Autopsy::of_heap_error(pid, &fault, trail)).flatten()
+                {
+                    self.crash.get_or_insert(Ending { outcome: Outcome::Crashed(libc::SIGABRT), autopsy });
+                    return Ok((Some(libc::PTRACE_CONT), libc::SIGKILL));
+                }
+                let (request, signal) = thread.on_signal(pid, fault);
+                return Ok((Some(request), signal));
+            }
             // A stop signal holds the thread until SIGCONT, as it would untraced.
             libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => return Ok((Some(libc::PTRACE_LISTEN), 0)),
             libc::PTRACE_EVENT_SECCOMP => {
@@ -197,13 +223,13 @@ impl Tracer {
                 }
                 self.threads.insert(pid, Thread::new(identity, process));
             }
-            libc::PTRACE_EVENT_EXIT if self.crash.as_ref().is_none_or(|crash| crash.fault.is_none()) => {
+            libc::PTRACE_EVENT_EXIT if self.crash.as_ref().is_none_or(|crash| crash.autopsy.is_blank()) => {
                 let is_in = |first: Pid| std::path::Path::new(&format!("/proc/{first}/task/{pid}")).exists();
                 let crash_exit_code =
                     self.crash_exit.filter(|&(first, _)| is_in(first)).map(|(_, status)| status);
                 if let Some(fault) = thread.fatal_fault(pid, crash_exit_code)? {
-                    let place = FaultPlace::on_stack(pid, &fault.registers);
-                    self.crash = Some(Ending { outcome: Outcome::Crashed(fault.signal), fault: place });
+                    let autopsy = Autopsy::of_crash(pid, &fault, &thread.process.borrow().trail);
+                    self.crash = Some(Ending { outcome: Outcome::Crashed(fault.signal), autopsy });
                 }
             }
             _ => {}
@@ -224,20 +250,20 @@ impl Thread {
         }
     }
 
-    fn on_signal(&mut self, pid: Pid, signal: i32) -> nix::Result<(u32, i32)> {
-        let registers = ptrace::getregs(pid)?;
+    fn on_signal(&mut self, pid: Pid, fault: Fault) -> (u32, i32) {
+        let Fault { signal, registers, .. } = fault;
         let delivered = self.delivering.take();
         if std::mem::take(&mut self.entering_handler) && signal == libc::SIGTRAP {
             self.handlers.extend(delivered.and_then(|fault| Handler::enter(pid, fault, registers.rsp)));
-            return Ok((libc::PTRACE_CONT, 0));
+            return (libc::PTRACE_CONT, 0);
         }
         if let Outcome::Crashed(_) = Outcome::from_signal(signal) {
             self.handlers.retain(|handler| handler.frame.is_live(&mut ProcessMemory(pid), registers.rsp));
-            self.delivering = Some(Fault { signal, registers });
+            self.delivering = Some(fault);
             self.entering_handler = is_caught(pid, signal);
         }
         // A step that delivers a signal stops at its handler's first instruction.
-        Ok((if self.entering_handler { libc::PTRACE_SINGLESTEP } else { libc::PTRACE_CONT }, signal))
+        (if self.entering_handler { libc::PTRACE_SINGLESTEP } else { libc::PTRACE_CONT }, signal)
     }
 
     fn on_return(&mut self, pid: Pid) -> nix::Result<()> {
@@ -304,7 +330,7 @@ impl Thread {
         });
         let reported = matches!(outcome, Outcome::Exited(status)
             if crash_exit_code == Some(status) || self.process.borrow().last_words.is_crash(status));
-        let reported = reported.then_some(Fault { signal: 0, registers });
+        let reported = reported.then_some(Fault { signal: 0, address: None, registers });
         Ok(handled.map(|handler| handler.fault).or(direct).or(reported))
     }
 }

@@ -49,13 +49,15 @@ impl Target {
         })
     }
 
+    /// The value that a variable is given, or else inherits.
+    pub(super) fn variable(&self, name: &str) -> Option<OsString> {
+        let given = self.env.iter().rfind(|(given, _)| given == name);
+        given.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
+    }
+
     /// What `LD_PRELOAD` becomes, if `AFL_PRELOAD` adds to it.
     pub fn preload(&self) -> Option<OsString> {
-        let variable = |name: &str| {
-            let given = self.env.iter().rfind(|(given, _)| given == name);
-            given.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
-        };
-        let lists = [variable("AFL_PRELOAD")?].into_iter().chain(variable("LD_PRELOAD"));
+        let lists = [self.variable("AFL_PRELOAD")?].into_iter().chain(self.variable("LD_PRELOAD"));
         Some(Vec::from_iter(lists).join(OsStr::new(":")))
     }
 }

@@ -7,6 +7,7 @@ mod census;
 mod child;
 mod command;
 mod fifos;
+pub(crate) mod guard;
 mod init;
 mod input_path;
 mod instance;
@@ -38,6 +39,7 @@ use rustix::thread::CapabilitySet;
 pub(crate) use self::census::{Census, OpenSocket};
 use self::child::{Plan, Strings};
 use self::command::c_string;
+use self::guard::Guard;
 use self::init::Init;
 pub(crate) use self::init::{KillSwitch, ends_within};
 pub use self::instance::Instance;
@@ -101,6 +103,7 @@ pub struct Sandbox {
     /// What the target may read under Landlock.
     readable: Vec<PathBuf>,
     service: ServiceFiles,
+    guard: Option<Guard>,
 }
 
 impl Sandbox {
@@ -163,7 +166,8 @@ impl Sandbox {
             SandboxKind::Namespaces => ServiceFiles::survey(&target, &program),
             _ => ServiceFiles::default(),
         };
-        let mut sandbox = Self { target, program, kind, landlock, readable: Vec::new(), service };
+        let mut sandbox =
+            Self { target, program, kind, landlock, readable: Vec::new(), service, guard: None };
         if kind == SandboxKind::Landlock {
             sandbox.readable = fifos::readable_paths(&sandbox.places());
         }
@@ -171,7 +175,10 @@ impl Sandbox {
         let activation = sandbox.target.activation.take_if(|_| kind == SandboxKind::None);
         sandbox.spawn(&Launch::default())?;
         sandbox.target.activation = sandbox.target.activation.or(activation);
-        Ok(sandbox)
+        Ok(match sandbox.target.guarded_end {
+            Some(end) => sandbox.guarded(end)?,
+            None => sandbox,
+        })
     }
 
     /// The kind that is in force.
@@ -219,6 +226,10 @@ impl Sandbox {
 
     /// As [`spawn`](Self::spawn), under one more seccomp filter.
     pub(crate) fn spawn_filtered(&self, launch: &Launch, filter: Option<Filter>) -> Result<Instance, Error> {
+        let image = self.guard.as_ref().map(Guard::file).transpose();
+        let image = image.map_err(Error::setup("store the guarded allocator"))?;
+        let image_fd = image.as_ref().map(|image| (image.as_fd(), guard::IMAGE_FD));
+        let launch = &Launch { extra_fds: &[launch.extra_fds, image_fd.as_slice()].concat(), ..*launch };
         let input = self.input_location();
         let scratch = match self.kind {
             SandboxKind::Namespaces => Scratch::InView,
@@ -259,6 +270,11 @@ impl Sandbox {
         if self.kind == SandboxKind::None && self.target.activation.is_some() {
             instance.socket_file =
                 self.listen().and_then(Listen::file).map(|path| HostSocketFile(path.into()));
+        }
+        if let Some(guard) = &self.guard {
+            guard
+                .install(instance.pid())
+                .map_err(Error::setup("put the guarded allocator into the target"))?;
         }
         Ok(instance)
     }

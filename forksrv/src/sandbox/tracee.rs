@@ -95,3 +95,31 @@ pub(crate) fn wait_for(pid: Pid) -> io::Result<(Pid, i32)> {
         }
     }
 }
+
+/// Resumes `pid` until it reports `stop`. No handler exists yet, so other signals are dropped.
+pub(crate) fn run_until(pid: Pid, stop: i32, resume: impl Fn(Pid) -> nix::Result<()>) -> io::Result<()> {
+    loop {
+        resume(pid)?;
+        match wait_for(pid)?.1 {
+            status if !libc::WIFSTOPPED(status) => return Err(io::Error::other("the target was killed")),
+            status if status >> 8 == stop => return Ok(()),
+            _ => {}
+        }
+    }
+}
+
+/// Has a process that stands before its first instruction make a system call, and puts it back as it was.
+pub(crate) fn make_call(pid: Pid, number: i64, args: [u64; 6]) -> io::Result<()> {
+    const SYSCALL_THEN_TRAP: i64 = 0xcc_05_0f;
+    let start = ptrace::getregs(pid)?;
+    let first_instruction = start.rip as ptrace::AddressType;
+    let original = ptrace::read(pid, first_instruction)?;
+    ptrace::write(pid, first_instruction, SYSCALL_THEN_TRAP)?;
+    let [rdi, rsi, rdx, r10, r8, r9] = args;
+    ptrace::setregs(pid, libc::user_regs_struct { rax: number as u64, rdi, rsi, rdx, r10, r8, r9, ..start })?;
+    run_until(pid, libc::SIGTRAP, |pid| ptrace::cont(pid, None))?;
+    let result = ptrace::getregs(pid)?.rax as i64;
+    ptrace::write(pid, first_instruction, original)?;
+    ptrace::setregs(pid, start)?;
+    if result < 0 { Err(io::Error::from_raw_os_error(-result as i32)) } else { Ok(()) }
+}

@@ -108,6 +108,8 @@ impl Runner for Fake {
             stderr: b"last words\x1b[2J\n".to_vec(),
             replies: Vec::new(),
             fault,
+            crash: Default::default(),
+            needs_guard: None,
         })
     }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use forksrv::{FaultPlace, Hit, NativeRun, Outcome, printable_tail};
+use forksrv::{Bug, Hit, NativeRun, Outcome, printable_tail};
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
@@ -17,15 +17,12 @@ use crate::output::{Label, Origin, Shelf, unix_time};
 use crate::runner::Runner;
 use crate::team::Lock;
 use crate::text;
+use crate::triage::{NATIVE_MARGIN, REPLAYS, describe_kind, describe_place};
 
-/// A native run includes the program's start, and gets this long on top of the campaign's limit.
-const NATIVE_MARGIN: Duration = Duration::from_secs(1);
 /// Files on a shelf after which further ones are no longer logged one by one.
-const ANNOUNCED: usize = 10;
-/// How many inputs are kept of the crashes with one signal at one place.
-const KEPT_PER_GROUP: usize = 3;
-/// How often a crash is replayed natively to tell whether it is flaky.
-const REPLAYS: usize = 3;
+pub(super) const ANNOUNCED: usize = 10;
+/// How many inputs are kept of one bug.
+pub(super) const KEPT_PER_GROUP: usize = 3;
 
 /// The failures seen so far. Those that a native run did not bear out are kept apart from the confirmed ones,
 /// so that they cannot mask a real one on the same path.
@@ -33,8 +30,8 @@ const REPLAYS: usize = 3;
 pub(super) struct Findings {
     crashes: Crashes,
     unconfirmed: Crashes,
-    /// How many inputs have been saved for each signal and place.
-    groups: HashMap<(i32, Option<FaultPlace>), usize>,
+    /// How many inputs have been saved of each bug.
+    groups: HashMap<Bug, usize>,
     timeouts: PathSet,
     hangs: PathSet,
     merely_slow: PathSet,
@@ -94,7 +91,7 @@ fn signal_of(run: &NativeRun) -> Option<i32> {
 impl Findings {
     /// The number of saved inputs that crash as `run` did; `None` if it did not.
     fn group_of(&mut self, run: &NativeRun) -> Option<&mut usize> {
-        Some(self.groups.entry((signal_of(run)?, run.fault.clone())).or_default())
+        Some(self.groups.entry(run.bug()?).or_default())
     }
 
     /// Whether noting a run would change any later decision.
@@ -218,14 +215,14 @@ impl<R: Runner> Campaign<'_, R> {
             None => "tracer-only",
             Some(saved) => {
                 *saved += 1;
-                if *saved == 1 {
-                    self.reporter.note_bug(text::signal(signal), native.fault.as_ref(), true);
-                }
+                self.reporter.note_bug(native, true);
                 if self.replay(input).len() == REPLAYS { "confirmed" } else { "flaky" }
             }
         };
         let (signal, replay) = (text::signal(signal), self.folder.replay_command(&path));
-        let place = native.fault.as_ref().map_or("an unknown place".into(), FaultPlace::to_string);
+        let place = describe_place(native);
+        let signal =
+            if native.cause().is_some() { format!("{}, {signal}", describe_kind(native)) } else { signal };
         if self.folder.count(shelf) <= ANNOUNCED {
             match shelf {
                 Shelf::Crashes => info!("crash ({signal} at {place}, {label}); replay: {replay}"),
@@ -310,9 +307,7 @@ impl<R: Runner> Campaign<'_, R> {
                 let native = self.runner.confirm(input, self.native_limit())?;
                 if let Some(saved) = self.findings.group_of(&native) {
                     *saved += 1;
-                    if *saved == 1 {
-                        self.reporter.note_bug(text::signal(signal), native.fault.as_ref(), false);
-                    }
+                    self.reporter.note_bug(&native, false);
                 }
             }
             (Shelf::Unconfirmed, Outcome::Crashed(signal)) => {
@@ -337,7 +332,7 @@ impl<R: Runner> Campaign<'_, R> {
         cost
     }
 
-    fn save_finding(
+    pub(super) fn save_finding(
         &mut self,
         shelf: Shelf,
         input: &[u8],

@@ -14,6 +14,7 @@ mod dry_run;
 #[cfg(test)]
 mod fake;
 mod findings;
+mod heap;
 mod imports;
 mod ledger;
 mod news;
@@ -97,6 +98,7 @@ pub struct Campaign<'a, R> {
     stage: Stage,
     stage_started: u64,
     findings: findings::Findings,
+    heap: heap::HeapChecks,
     imports: imports::Imports,
     ledger: ledger::Ledger,
     reporter: report::Reporter,
@@ -164,6 +166,7 @@ impl<'a, R: Runner> Campaign<'a, R> {
             stage: Stage::Calibrate,
             stage_started: now,
             findings: findings::Findings::default(),
+            heap: heap::HeapChecks::default(),
             imports: imports::Imports::default(),
             ledger: ledger::Ledger::default(),
             reporter: report::Reporter::new(&history, team.seat().map_or(now, |seat| seat.started), now),
@@ -196,17 +199,20 @@ impl<'a, R: Runner> Campaign<'a, R> {
     }
 
     fn fuzz(&mut self) -> Result<()> {
+        self.resume_heap_checks()?;
         self.import_backlog()?;
         let mut buffers = turn::Buffers::default();
         while !self.should_stop() {
             let turn =
                 self.schedule.next(&self.corpus, &mut self.favourites, self.history.runs, &mut self.dice);
+            let parent = turn.index;
             self.take_turn(turn, &mut buffers)?;
+            self.check_heap(parent, buffers.last_mutants())?;
             self.import_if_due()?;
             self.adopt_orphans()?;
             self.pause()?;
         }
-        Ok(())
+        self.finish_heap_checks()
     }
 
     /// Whether a run ended as those of the queue's entries do.

@@ -12,7 +12,7 @@ use anyhow::Result;
 use forksrv::{Hit, MAX_INPUT_LEN};
 use serde::{Deserialize, Serialize};
 
-use super::{Campaign, admission, deterministic, dry_run, findings, trim};
+use super::{Campaign, admission, deterministic, dry_run, findings, heap, trim};
 use crate::coverage::cell;
 use crate::inputs;
 use crate::output::{Label, Shelf, id_of};
@@ -32,6 +32,7 @@ pub(super) enum News {
     Failed(findings::Failure),
     /// A crash of an earlier session has been seen again.
     StillCrashes,
+    HeapError(heap::SavedError),
     Opening(dry_run::Step),
     /// The seeds have been run, by this reading of the clock.
     Started(u64),
@@ -49,7 +50,11 @@ pub(super) enum Chore {
     Conclude,
     /// By position among the orphans.
     Adopt,
+    /// By position in `memory-errors/`.
+    RecallHeapError,
     // By entry index.
+    GuardUpper,
+    GuardLower,
     FirstTurn,
 }
 
@@ -119,6 +124,7 @@ impl<R: Runner> Campaign<'_, R> {
                 id_of(path.as_ref()).into_iter().for_each(|id| self.folder.note_saved(Shelf::Queue, id));
                 self.chores.orphans.push(path.into());
             }
+            News::HeapError(error) => self.note_heap_error(error),
             News::Opening(step) => self.opening.note(step),
             News::Started(at) => self.note_start(at),
             News::TimeLimit(limit) => self.time_limit = limit,

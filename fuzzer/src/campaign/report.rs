@@ -1,9 +1,10 @@
 //! Gathers the campaign's figures, for the output folder and for the user.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use forksrv::FaultPlace;
+use forksrv::{Bug, NativeRun};
 
 use super::Campaign;
 use crate::mutate::TokenSource;
@@ -12,6 +13,7 @@ use crate::output::{
     BugSummary, History, Label, Origin, PUBLISH_PERIOD, Pace, Shelf, Stats, TICK, unix_time,
 };
 use crate::runner::Runner;
+use crate::triage::{describe_kind, describe_place};
 
 /// When to report, and the figures that only reports need. Times are readings of the runner's clock.
 pub(super) struct Reporter {
@@ -23,6 +25,7 @@ pub(super) struct Reporter {
     pub time_waiting: u64,
     pub timeouts: u64,
     bugs: Vec<BugSummary>,
+    known_bugs: HashSet<Bug>,
     pub is_fuzzing: bool,
     earlier_runs: u64,
     started: u64,
@@ -34,6 +37,10 @@ pub(super) struct Reporter {
     next_publish: u64,
 }
 
+pub(super) fn summarise(run: &NativeRun, is_new: bool) -> BugSummary {
+    BugSummary { kind: describe_kind(run), place: describe_place(run), is_new }
+}
+
 impl Reporter {
     pub fn new(history: &History, started: u64, now: u64) -> Self {
         Self {
@@ -43,6 +50,7 @@ impl Reporter {
             time_waiting: now - started,
             timeouts: 0,
             bugs: Vec::new(),
+            known_bugs: HashSet::new(),
             is_fuzzing: false,
             earlier_runs: history.runs,
             started,
@@ -59,10 +67,15 @@ impl Reporter {
         now >= self.next_tick
     }
 
-    /// Once for each distinct bug. It `is_new` unless an earlier session saved it.
-    pub fn note_bug(&mut self, kind: String, place: Option<&FaultPlace>, is_new: bool) {
-        let place = place.map_or("an unknown place".into(), FaultPlace::to_string);
-        self.bugs.push(BugSummary { kind, place, is_new });
+    /// For a run that has crashed. Its bug `is_new` unless an earlier session saved it.
+    pub fn note_bug(&mut self, run: &NativeRun, is_new: bool) {
+        run.bug().into_iter().for_each(|bug| self.note_summary(bug, summarise(run, is_new)));
+    }
+
+    pub fn note_summary(&mut self, bug: Bug, summary: BugSummary) {
+        if self.known_bugs.insert(bug) {
+            self.bugs.push(summary);
+        }
     }
 
     fn run_time(&self, now: u64) -> Duration {
@@ -179,6 +192,7 @@ impl<'c, R: Runner> Campaign<'c, R> {
             pending_favoured: self.schedule.pending_favourites(&self.favourites),
             pending: entries - self.schedule.fuzzed(),
             crashes: self.folder.count(Shelf::Crashes),
+            heap: self.heap_figures(),
             killed_runs: self.findings.killed_runs,
             unconfirmed: self.folder.count(Shelf::Unconfirmed),
             hangs: self.folder.count(Shelf::Hangs),

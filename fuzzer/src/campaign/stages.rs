@@ -26,6 +26,7 @@ pub(super) struct Candidates {
     origins: Vec<Origin<'static>>,
     bytes: usize,
     tried: usize,
+    last_len: usize,
 }
 
 impl Candidates {
@@ -62,7 +63,13 @@ impl Candidates {
         self.tried - 1
     }
 
+    /// The inputs that were here at the last [`clear`](Self::clear), until more are added.
+    pub fn last_batch(&self) -> &[Vec<u8>] {
+        &self.inputs[..self.last_len]
+    }
+
     pub fn clear(&mut self) {
+        self.last_len = self.len();
         self.origins.clear();
         (self.bytes, self.tried) = (0, 0);
     }

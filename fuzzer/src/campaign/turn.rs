@@ -23,6 +23,12 @@ pub(super) struct Buffers {
     candidates: Candidates,
 }
 
+impl Buffers {
+    pub fn last_mutants(&self) -> &[Vec<u8>] {
+        self.candidates.last_batch()
+    }
+}
+
 impl<R: Runner> Campaign<'_, R> {
     pub(super) fn take_turn(&mut self, mut turn: Turn, buffers: &mut Buffers) -> Result<()> {
         self.solve_comparisons(&mut buffers.candidates)?;

@@ -16,6 +16,7 @@ use super::reporting::Reporting;
 use super::worker::{self, Briefing};
 use crate::campaign::{Campaign, Settings, TimeLimit};
 use crate::coverage::CollidingMap;
+use crate::heap_checker::HeapChecker;
 use crate::mutate::Lengths;
 use crate::options::tracer_name;
 use crate::output::{OutputFolder, Recipe, RecordedOptions, Shelf, Stats};
@@ -222,6 +223,8 @@ fn fuzz(
         Observing::Declined => info!("observer: none (as asked); {UNOBSERVED}"),
         Observing::Unavailable(why) => info!("observer: none ({why}; see ptfuzz doctor); {UNOBSERVED}"),
     }
+    let checker =
+        HeapChecker::for_campaign(&config)?.inspect_err(|why| info!("no heap checking: {why}")).ok();
     staff.announce();
     let program = Program::resolve(&config.target)?;
     if folder.note_program(&std::fs::read(program.root().on_host(program.path()))?)? {
@@ -236,7 +239,7 @@ fn fuzz(
     let stats = if staff.workers == 1 {
         let legacy = folder.legacy()?;
         let campaign = Campaign::new(settings, &mut runner, folder, legacy, Team::default());
-        let stats = campaign.with_sources(sources).watched_by(show).run();
+        let stats = campaign.with_sources(sources).with_heap_checker(checker).watched_by(show).run();
         drop(runner);
         stats
     } else {

@@ -98,6 +98,10 @@ fn summary(stats: &Stats, folder: &OutputFolder, root: &Path) -> String {
             count => writeln!(lines, "{title}: {count} in {}", text::path(folder.path(shelf))),
         };
     }
+    if let waiting @ 1.. = stats.heap.waiting {
+        let _ =
+            writeln!(lines, "heap check: {waiting} entries still wait for theirs, and get it on resuming");
+    }
     if !stats.bugs.is_empty() {
         let new = stats.bugs.iter().filter(|bug| bug.is_new).count();
         let _ = writeln!(lines, "bugs: {}, {new} of them new", stats.bugs.len());

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use forksrv::{Executor, FaultPlace, Hit, MAX_INPUT_LEN, Native, Outcome, Tracer};
+use forksrv::{Bug, Executor, Hit, MAX_INPUT_LEN, Outcome, Tracer};
 use tracing::{info, warn};
 
 use super::tool;
@@ -17,14 +17,13 @@ use crate::coverage::VirginMap;
 use crate::minimise::{Guess, minimise_with_proof};
 use crate::options::TargetOptions;
 use crate::progress::Progress;
-use crate::{inputs, signals, text};
+use crate::triage::{Examiner, NATIVE_MARGIN};
+use crate::{heap_checker, inputs, signals, text};
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(1);
 /// Without `-t`, a candidate gets this many times the input's time, but at least the floor.
 const SHORT_LIMIT_FACTOR: u32 = 20;
 const SHORT_LIMIT_FLOOR: Duration = Duration::from_millis(50);
-/// A native run includes the program's start.
-const NATIVE_MARGIN: Duration = Duration::from_secs(1);
 /// Runs of the input after the first, to find its time and the edges that vary.
 const REPEATS: usize = 3;
 
@@ -56,9 +55,6 @@ pub struct Args {
     #[command(flatten)]
     target: TargetOptions,
 }
-
-/// A bug as the campaign tells them apart: by signal and place.
-type Bug = (i32, Option<FaultPlace>);
 
 /// What a candidate has to do.
 struct Goal {
@@ -132,16 +128,23 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let executor = Executor::start(&config)?;
     let mut bench = Bench { executor, seen: VirginMap::default(), edges_only: args.edges_only };
     let mut limit = args.time_limit.unwrap_or(DEFAULT_TIME_LIMIT);
-    let (native, native_limit, native_runs) =
-        (Native::new(&config.target)?, limit + NATIVE_MARGIN, Cell::new(0));
+    let (mut examiner, native_runs) = (Examiner::new(&config, limit + NATIVE_MARGIN)?, Cell::new(0));
+    let mut outcome = bench.executor.run(&input, limit)?;
+    bench.executor.make_way();
+    if matches!(outcome, Outcome::Exited(_))
+        && !(args.hang || args.by_status || args.edges_only)
+        && let Some(end) = examiner.heap_error(&input)?.and_then(|run| run.needs_guard)
+    {
+        // From here on it is a crash like any other.
+        bench.executor = Executor::start(&heap_checker::guarded(&config, end))?;
+        (examiner.native, outcome) = (examiner.native.guarded(end)?, bench.executor.run(&input, limit)?);
+    }
     let bug_of = |bench: &mut Bench, input: &[u8]| -> Result<Option<Bug>> {
         bench.executor.make_way();
         native_runs.set(native_runs.get() + 1);
-        let run = native.confirm(input, native_limit)?.run;
-        Ok(if let Outcome::Crashed(signal) = run.outcome { Some((signal, run.fault)) } else { None })
+        Ok(examiner.native.confirm(input, examiner.limit)?.run.bug())
     };
 
-    let outcome = bench.executor.run(&input, limit)?;
     if outcome != Outcome::TimedOut {
         let time = bench.calibrate(&input, limit)?;
         limit = args.time_limit.unwrap_or(limit.min(SHORT_LIMIT_FLOOR.max(time * SHORT_LIMIT_FACTOR)));
@@ -155,8 +158,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         Outcome::Crashed(signal) => {
             (goal.bug, goal.coverage) = (bug_of(&mut bench, &input)?, coverage.filter(|_| args.exact));
             match &goal.bug {
-                Some((signal, Some(place))) => info!("keeping the bug: {} at {place}", text::signal(*signal)),
-                Some((signal, None)) => info!("keeping the crash: {}", text::signal(*signal)),
+                Some(bug) => info!("keeping the bug: {bug}"),
                 None => warn!("{name} crashes only under the fuzzer; keeping {}", text::signal(signal)),
             }
         }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fuzz::{Args, start_runner};
 use crate::campaign::{Campaign, Settings, Source};
+use crate::heap_checker::HeapChecker;
 use crate::mutate::TokenSource;
 use crate::output::{Handover, OutputFolder};
 use crate::signals;
@@ -78,9 +79,11 @@ fn work(args: &Args, link: &'static Link) -> Result<Ending> {
 
     let fuzz = || {
         let mut runner = start_runner(&config, &settings)?;
+        let checker = HeapChecker::for_campaign(&config)?.ok();
         let sources = Vec::from_iter((seat.number == 0).then(|| Box::new(link) as Box<dyn Source>));
-        let mut campaign =
-            Campaign::new(settings, &mut runner, &mut folder, legacy, team).with_sources(sources);
+        let mut campaign = Campaign::new(settings, &mut runner, &mut folder, legacy, team)
+            .with_sources(sources)
+            .with_heap_checker(checker);
         campaign.run()?;
         Ok(if campaign.is_out_of_runs() { Ending::OutOfRuns } else { Ending::Done })
     };

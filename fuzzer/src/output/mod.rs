@@ -1,13 +1,13 @@
 //! The output folder, laid out as AFL++'s so that its tools work. `docs/output-folder.md` describes it.
 
 mod claim;
+mod client;
 mod figures;
 mod handover;
 mod names;
 mod pace;
 mod recipe;
 mod replay;
-#[allow(dead_code)]
 mod saved;
 mod stats;
 #[cfg(test)]
@@ -25,11 +25,10 @@ pub use handover::{Handover, Legacy};
 pub use names::{FILLER_SUFFIX, Label, Origin, id_of, parent_of, peer_of, plain_name};
 pub use pace::{PUBLISH_PERIOD, Pace, TICK, unix_time};
 pub use recipe::{Recipe, RecordedOptions};
-pub use replay::quote;
-#[allow(unused_imports)]
+pub use replay::{command_for_crash, command_for_heap_error, quote};
 pub use saved::SavedCampaign;
 use serde::{Deserialize, Serialize};
-pub use stats::{BugSummary, History, PlotPoint, Stats};
+pub use stats::{BugSummary, HeapFigures, History, PlotPoint, Stats};
 
 use crate::inputs::Form;
 use crate::text;
@@ -39,6 +38,7 @@ pub const INSTANCE: &str = "default";
 /// Every file is written under this name, then renamed. Each of several workers adds its number.
 const TEMPORARY: &str = ".writing";
 const PROGRAM_HASH: &str = "program_hash";
+const HEAP_CHECKED: &str = "heap_checked";
 const RECIPE: &str = "target_options";
 const CRASHES_README: &str = "\
 Each id:* file here crashed the untouched program in a new process. sig: gives the signal, or is 00 for a panic,
@@ -55,10 +55,13 @@ pub enum Shelf {
     Hangs,
     /// Ended by `SIGKILL`: took too much of the machine, or took the fork server with it.
     Killed,
+    /// Have a heap error under the guarded allocator, and do not crash without it.
+    MemoryErrors,
 }
 
 impl Shelf {
-    pub const ALL: [Self; 5] = [Self::Queue, Self::Crashes, Self::Unconfirmed, Self::Hangs, Self::Killed];
+    pub const ALL: [Self; 6] =
+        [Self::Queue, Self::Crashes, Self::MemoryErrors, Self::Unconfirmed, Self::Hangs, Self::Killed];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -67,13 +70,14 @@ impl Shelf {
             Self::Unconfirmed => "unconfirmed",
             Self::Hangs => "hangs",
             Self::Killed => "killed",
+            Self::MemoryErrors => "memory-errors",
         }
     }
 
     fn capacity(self) -> usize {
         match self {
             Self::Queue => usize::MAX,
-            Self::Crashes => 10_000,
+            Self::Crashes | Self::MemoryErrors => 10_000,
             Self::Unconfirmed | Self::Hangs | Self::Killed => 500,
         }
     }
@@ -166,7 +170,22 @@ impl OutputFolder {
         let hash = format!("{:032x}\n", twox_hash::XxHash3_128::oneshot(bytes));
         let earlier = fs::read_to_string(self.instance.join(PROGRAM_HASH));
         self.write(PROGRAM_HASH, hash.as_bytes())?;
-        Ok(earlier.is_ok_and(|earlier| earlier != hash))
+        let has_changed = earlier.is_ok_and(|earlier| earlier != hash);
+        if has_changed {
+            self.note_heap_checked([0; 2])?;
+        }
+        Ok(has_changed)
+    }
+
+    /// The ids in the queue below which entries have run with each end of their heap blocks guarded.
+    pub fn heap_checked(&self) -> [u32; 2] {
+        let text = fs::read_to_string(self.instance.join(HEAP_CHECKED)).unwrap_or_default();
+        let mut ids = text.split_whitespace().map(|id| id.parse().unwrap_or(0));
+        std::array::from_fn(|_| ids.next().unwrap_or(0))
+    }
+
+    pub fn note_heap_checked(&self, [upper, lower]: [u32; 2]) -> Result<()> {
+        self.write(HEAP_CHECKED, format!("{upper} {lower}\n").as_bytes())
     }
 
     /// After a failed start, takes the folder away again unless it holds inputs or figures.
@@ -178,7 +197,7 @@ impl OutputFolder {
         for shelf in Shelf::ALL {
             let _ = fs::remove_dir(self.path(shelf));
         }
-        for file in ["cmdline", "fuzzer_setup", "plot_data", PROGRAM_HASH, RECIPE] {
+        for file in ["cmdline", "fuzzer_setup", "plot_data", PROGRAM_HASH, RECIPE, HEAP_CHECKED] {
             let _ = fs::remove_file(self.instance.join(file));
         }
         // Whatever else is here would look foreign without the format file.
@@ -252,7 +271,7 @@ impl OutputFolder {
 
     /// The shell command that runs the untouched program on a saved input.
     pub fn replay_command(&self, saved: &Path) -> String {
-        replay::command(&self.target, &std::path::absolute(saved).unwrap_or_else(|_| saved.into()))
+        command_for_crash(&self.target, &std::path::absolute(saved).unwrap_or_else(|_| saved.into()))
     }
 
     /// Keeps a page about a finding, apart from the shelves, where other tools would take it for an input.

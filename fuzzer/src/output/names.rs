@@ -35,6 +35,10 @@ pub enum Origin<'a> {
         parent: u32,
         description: Option<&'a OsStr>,
     },
+    /// That entry or a mutant of it, under the guarded allocator.
+    HeapCheck {
+        parent: u32,
+    },
     /// Any other stage.
     Stage {
         stage: Stage,
@@ -70,6 +74,7 @@ impl Label<'_> {
                 let description = description.map(|text| format!(",how:{}", plain_name(text)));
                 format!("src:{parent:06},{when},op:custom{}{coverage}", description.unwrap_or_default())
             }
+            Origin::HeapCheck { parent } => format!("src:{parent:06},{when},op:heap"),
             Origin::Stage { stage, parent } => {
                 format!("src:{parent:06},{when},op:{}{coverage}", stage.name())
             }

@@ -39,21 +39,23 @@ pub struct RecordedOptions {
 }
 
 fn grammar() -> Command {
-    TargetOptions::augment_args(Command::new("ptfuzz").no_binary_name(true))
+    TargetOptions::augment_args(Command::new("ptfuzz").no_binary_name(true).args_override_self(true))
+}
+
+fn inherited() -> impl Iterator<Item = OsString> {
+    let word = |name| Some(OsString::from_iter([format!("--env={name}=").into(), std::env::var_os(name)?]));
+    KEPT_VARIABLES.into_iter().filter_map(word)
 }
 
 impl Recipe {
     fn of(matches: &ArgMatches) -> Self {
-        let inherited = KEPT_VARIABLES.into_iter().filter_map(|name| {
-            Some(OsString::from_iter([format!("--env={name}=").into(), std::env::var_os(name)?]))
-        });
         let grammar = grammar();
         let given = grammar.get_arguments().filter(|arg| {
             matches.value_source(arg.get_id().as_str()).is_some_and(|from| from != ValueSource::DefaultValue)
         });
         let (command, options): (Vec<_>, Vec<_>) = given.partition(|arg| arg.is_positional());
         let spell = |args: Vec<&Arg>| Vec::from_iter(args.into_iter().flat_map(|arg| spell(arg, matches)));
-        let words = inherited.chain(spell(options)).chain(["--".into()]).chain(spell(command)).collect();
+        let words = inherited().chain(spell(options)).chain(["--".into()]).chain(spell(command)).collect();
         Self { directory: std::env::current_dir().unwrap_or_default(), extension: None, words }
     }
 
@@ -70,6 +72,14 @@ impl Recipe {
         let (directory, extension) = (fields.next()?.into(), fields.next()?);
         let extension = (!extension.is_empty()).then_some(extension);
         Some(Self { directory, extension, words: fields.collect() })
+    }
+
+    /// Adds the options that this process was `given`, which win over the recorded ones.
+    pub fn amend(&mut self, given: &Self) {
+        let is_option = |word: &&OsString| *word != "--";
+        let end = self.words.iter().take_while(is_option).count();
+        self.words
+            .splice(end..end, given.words.iter().take_while(is_option).skip(inherited().count()).cloned());
     }
 
     /// Relative paths in it start at [`directory`](Self::directory).

@@ -4,9 +4,12 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use forksrv::Target;
+use forksrv::{MAX_INPUT_LEN, Target};
 
-use crate::text;
+use super::client;
+use crate::{inputs, text};
+
+const VALGRIND: &str = "valgrind -q --trace-children=yes --error-exitcode=99";
 
 /// One word for a shell that stands for exactly these bytes, and cannot steer a terminal.
 pub fn quote(word: impl AsRef<OsStr>) -> String {
@@ -24,15 +27,36 @@ pub fn quote(word: impl AsRef<OsStr>) -> String {
     }
 }
 
-pub fn command(target: &Target, saved: &Path) -> String {
-    match &target.rootfs {
-        Some(root) => in_root(target, root, saved),
-        None => on_host(target, saved),
-    }
-    .join(" ")
+/// Runs the untouched program on the input in `saved`.
+pub fn command_for_crash(target: &Target, saved: &Path) -> String {
+    command(target, saved, None)
 }
 
-fn on_host(target: &Target, saved: &Path) -> Vec<String> {
+/// The same under a tool that notices heap errors. Valgrind cannot replace a static program's allocator.
+pub fn command_for_heap_error(target: &Target, saved: &Path, is_static: bool) -> String {
+    if is_static { by_ptfuzz(target, saved) } else { command(target, saved, Some(VALGRIND)) }
+}
+
+fn command(target: &Target, saved: &Path, tool: Option<&str>) -> String {
+    let plain = match &target.listen {
+        // From a plain shell, the host's program of that name would run.
+        _ if target.rootfs.is_some() => None,
+        None => Some(on_host(target, saved, tool)),
+        Some(listen) => {
+            inputs::read(saved, MAX_INPUT_LEN, inputs::Form::Conversation).ok().and_then(|input| {
+                let activator = target.activation.map(|style| client::activator(listen, style) + " ");
+                client::beside(
+                    &(activator.unwrap_or_default() + &on_host(target, saved, tool)),
+                    listen,
+                    &input,
+                )
+            })
+        }
+    };
+    plain.unwrap_or_else(|| by_ptfuzz(target, saved))
+}
+
+fn on_host(target: &Target, saved: &Path, tool: Option<&str>) -> String {
     let mut words = Vec::new();
     if let Some(path) = &target.input_path {
         // The sandbox only hid the user's own file at that path.
@@ -43,18 +67,22 @@ fn on_host(target: &Target, saved: &Path) -> Vec<String> {
     variables.extend(target.preload().map(|libraries| ("LD_PRELOAD".into(), libraries)));
     words.extend((!variables.is_empty()).then(|| "env".into()));
     words.extend(variables.iter().map(assignment));
+    words.extend(tool.map(String::from));
     words.push(quote(&target.program));
     words.extend(target.args_for(target.input_path.as_deref().unwrap_or(saved)).map(quote));
-    if target.input_path.is_none() && !target.has_placeholder() {
+    if target.input_path.is_none() && !target.has_placeholder() && target.listen.is_none() {
         words.push(format!("< {}", quote(saved)));
     }
-    words
+    words.join(" ")
 }
 
-/// From a plain shell, the host's program of that name would run. `showmap` can enter the root.
-fn in_root(target: &Target, root: &Path, saved: &Path) -> Vec<String> {
-    let mut words = vec![format!("ptfuzz showmap --tracer none -o /dev/null -i {}", quote(saved))];
-    words.push(format!("--rootfs {}", quote(root)));
+fn by_ptfuzz(target: &Target, saved: &Path) -> String {
+    let mut words = vec![format!("ptfuzz replay {}", quote(saved))];
+    // The rest of a daemon's options are in its output folder.
+    if target.listen.is_some() {
+        return words.remove(0);
+    }
+    words.extend(target.rootfs.iter().map(|root| format!("--rootfs {}", quote(root))));
     words.extend(target.input_path.iter().map(|path| format!("-f {}", quote(path))));
     words.extend(target.memory_limit.map(|bytes| format!("-m {}k", bytes >> 10)));
     words.extend(target.crash_exit_code.map(|status| format!("--crash-exit-code {status}")));
@@ -62,7 +90,7 @@ fn in_root(target: &Target, root: &Path, saved: &Path) -> Vec<String> {
     words.extend(target.env.iter().chain(&preload).map(|variable| format!("--env {}", assignment(variable))));
     words.push("--".into());
     words.extend([&target.program].into_iter().chain(&target.args).map(quote));
-    words
+    words.join(" ")
 }
 
 fn assignment((name, value): &(OsString, OsString)) -> String {
@@ -76,7 +104,7 @@ mod tests {
     #[test]
     fn the_input_goes_where_the_campaign_put_it() {
         let mut target = Target { program: "./a b".into(), args: vec!["$(x)'".into()], ..Target::default() };
-        let shown = |target: &Target| command(target, Path::new("out/id:0"));
+        let shown = |target: &Target| command_for_crash(target, Path::new("out/id:0"));
         assert_eq!(shown(&target), r"'./a b' '$(x)'\''' < out/id:0");
         target.args = vec!["--in=@@".into()];
         assert_eq!(shown(&target), "'./a b' --in=out/id:0");
@@ -103,14 +131,15 @@ mod tests {
     #[test]
     fn afls_preload_is_given_to_the_loader() {
         let env = vec![("AFL_PRELOAD".into(), "a.so".into()), ("LD_PRELOAD".into(), "b.so".into())];
-        let shown = command(&Target { program: "p".into(), env, ..Target::default() }, Path::new("in"));
+        let shown =
+            command_for_crash(&Target { program: "p".into(), env, ..Target::default() }, Path::new("in"));
         assert!(shown.ends_with(" LD_PRELOAD=a.so:b.so p < in"), "{shown}");
     }
 
     #[test]
     fn a_program_from_an_image_is_replayed_in_its_root() {
         let target = Target { program: "/bin/p".into(), rootfs: Some("image".into()), ..Target::default() };
-        let shown = command(&target, Path::new("in"));
-        assert!(shown.starts_with("ptfuzz showmap") && shown.ends_with("-i in --rootfs image -- /bin/p"));
+        let shown = command_for_crash(&target, Path::new("in"));
+        assert!(shown == "ptfuzz replay in --rootfs image -- /bin/p");
     }
 }

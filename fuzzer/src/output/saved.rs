@@ -68,7 +68,13 @@ impl SavedCampaign {
     /// The campaign's settings for its target. This process moves to the folder that the campaign was started
     /// in, so make the user's other paths absolute first.
     pub fn enter(&self) -> Result<Config> {
-        let recipe = self.recipe()?;
+        self.enter_with(&Recipe::default())
+    }
+
+    /// As [`enter`](Self::enter), with more options for the target.
+    pub fn enter_with(&self, given: &Recipe) -> Result<Config> {
+        let mut recipe = self.recipe()?;
+        recipe.amend(given);
         if let Err(error) = std::env::set_current_dir(&recipe.directory) {
             let directory = text::path(&recipe.directory);
             warn!("the campaign was started in {directory} ({error}), so the target runs from here instead");

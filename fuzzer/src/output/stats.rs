@@ -86,6 +86,16 @@ pub struct BugSummary {
     pub is_new: bool,
 }
 
+/// What heap checking has done in this session, and what it has found in all.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct HeapFigures {
+    pub runs: u64,
+    pub time: Duration,
+    /// Entries that have not had their run.
+    pub waiting: usize,
+    pub errors: usize,
+}
+
 /// A campaign's figures at one moment.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Stats {
@@ -122,6 +132,7 @@ pub struct Stats {
     pub crashes: usize,
     pub unconfirmed: usize,
     pub killed_runs: u64,
+    pub heap: HeapFigures,
     pub hangs: usize,
     pub time_limit: Duration,
     pub slowest_entry: Duration,
@@ -231,6 +242,10 @@ impl Stats {
             ("distinct_bugs", &self.bugs.len()),
             ("advice", &Vec::from_iter(advice::on(self).into_iter().map(|it| it.text)).join(" | ")),
             ("saved_unconfirmed", &self.unconfirmed),
+            ("saved_memory_errors", &self.heap.errors),
+            ("heap_checks", &self.heap.runs),
+            ("heap_check_ms", &self.heap.time.as_millis()),
+            ("heap_backlog", &self.heap.waiting),
             ("killed_runs", &self.killed_runs),
             ("fuzzer_overhead", &format!("{:.2}%", self.overhead)),
         ];

@@ -12,7 +12,6 @@ use ebpf::Idleness;
 
 use self::client::{Client, Stop};
 use super::output::Output;
-use super::tracer::Ending;
 use crate::sandbox::KillSwitch;
 use crate::{Error, Instance, Listen, Outcome, Sandbox, printable_path, printable_tail};
 
@@ -54,7 +53,7 @@ impl Observers {
 pub(super) struct Talk {
     stop: Option<Stop>,
     /// `None` if it never got to connect.
-    replies: Option<Vec<u8>>,
+    pub replies: Option<Vec<u8>>,
     other_sockets: Vec<Listen>,
 }
 
@@ -77,11 +76,11 @@ pub(super) struct Conversation<'a> {
 
 impl Conversation<'_> {
     /// Talks to the daemon on another thread while this one, which traces it, runs `follow`.
-    pub(super) fn hold(
+    pub(super) fn hold<T>(
         &self,
         instance: &mut Instance,
-        follow: impl FnOnce(&Instance) -> Result<Ending, Error>,
-    ) -> Result<(Ending, Talk), Error> {
+        follow: impl FnOnce(&Instance) -> Result<T, Error>,
+    ) -> Result<(T, Talk), Error> {
         let census = instance.census().map_err(Error::setup("look at the daemon in /proc"))?;
         let (ended, alive) = io::pipe().map_err(Error::setup("create a pipe"))?;
         let (sockets, hang_up) = (std::mem::take(&mut instance.client), HangUp(instance.kill_switch()));

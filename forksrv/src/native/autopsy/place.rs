@@ -4,11 +4,10 @@ use std::fmt;
 
 use collafl_tables::is_runtime_library;
 use goblin::elf::Elf;
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
-use libc::user_regs_struct;
-use nix::unistd::Pid;
+use goblin::elf::reloc::R_X86_64_IRELATIVE;
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
 
-use super::stack::{AddressSpace, Frame};
+use super::stack::Frame;
 use crate::printable::{printable, printable_path};
 
 /// `abort` is among so many innermost frames, after the functions that send its signal.
@@ -31,25 +30,16 @@ impl fmt::Display for FaultPlace {
 }
 
 impl FaultPlace {
-    /// For a stopped thread that had these registers when it crashed.
-    pub(super) fn on_stack(pid: Pid, registers: &user_regs_struct) -> Option<Self> {
-        // A thread that faults is in no system call.
-        let is_deliberate = registers.orig_rax as i64 >= 0;
-        AddressSpace::with(pid, |space| {
-            let (frames, _) = space.walk(registers);
-            let names = culprits(&frames, is_deliberate).iter().take(MAX_NAMED).map(|frame| {
-                format!(
-                    "{}+{:#x}",
-                    printable_path(frame.module.path.file_name().unwrap_or_default()),
-                    frame.offset
-                )
-            });
-            Self::joined(names.collect(), " < ")
-        })
+    pub(super) fn of(frames: &[Frame]) -> Option<Self> {
+        let names = frames.iter().take(MAX_NAMED).map(|frame| {
+            let module = printable_path(frame.module.path.file_name().unwrap_or_default());
+            format!("{module}+{:#x}", frame.aligned().offset)
+        });
+        Self::joined(names.collect(), " < ")
     }
 
     /// From what Rust or Go has written about a panic.
-    pub(super) fn of_panic(stderr: &[u8]) -> Option<Self> {
+    pub(crate) fn of_panic(stderr: &[u8]) -> Option<Self> {
         let text = String::from_utf8_lossy(stderr);
         // A panic that ends a thread often leads to another where it is joined.
         let mut rust = text.lines().filter(|line| line.starts_with("thread '")).filter_map(|line| {
@@ -75,16 +65,16 @@ fn go_source(text: &str) -> Option<&str> {
     })
 }
 
-fn is_runtime(frame: &Frame) -> bool {
-    is_runtime_library(frame.module.path)
+pub fn is_runtime(frame: &Frame) -> bool {
+    is_runtime_library(frame.module.path) || frame.module.is_guard()
 }
 
 /// The frame to blame, or where none stands out, those that might be.
-fn culprits<'f, 's, 'a>(frames: &'f [Frame<'s, 'a>], is_deliberate: bool) -> &'f [Frame<'s, 'a>] {
-    let mut first = 0;
+pub fn culprits<'f, 's, 'a>(frames: &'f [Frame<'s, 'a>], is_deliberate: bool) -> &'f [Frame<'s, 'a>] {
+    let mut first = frames.first().is_some_and(is_static_string_function).into();
     if is_deliberate {
         first = (0..frames.len().min(DYING_DEPTH)).find(|&at| never_returns(&frames[at])).unwrap_or(0);
-        let in_sanitizer = sanitizer_frames(frames);
+        let in_sanitizer = named(frames, is_sanitizer_entry);
         if let Some(entry) = in_sanitizer.iter().position(|&inside| inside) {
             first = entry + in_sanitizer[entry..].iter().take_while(|&&inside| inside).count();
         }
@@ -123,26 +113,43 @@ fn never_returns(frame: &Frame) -> bool {
     })
 }
 
-/// For each frame, whether it is an entry to a sanitizer that is built into the program.
-fn sanitizer_frames(frames: &[Frame]) -> Vec<bool> {
+/// For each frame, whether a symbol of its function has a name that is wanted.
+pub fn named(frames: &[Frame], is_wanted: impl Fn(&str) -> bool) -> Vec<bool> {
     let mut inside = Vec::new();
     for run in frames.chunk_by(|a, b| std::ptr::eq(a.module, b.module)) {
         let module = run[0].module;
-        let elf = (!is_runtime(&run[0])).then(|| Elf::parse(module.file()).ok()).flatten();
-        let is_entry = |name: &str| {
-            let name = name.strip_prefix("__").unwrap_or_default().trim_start_matches('_');
-            SANITIZER_ENTRIES.iter().any(|prefix| name.starts_with(prefix))
-        };
-        let entries: Vec<_> = (elf.iter())
-            .flat_map(|elf| {
-                elf.dynsyms.iter().filter(|symbol| elf.dynstrtab.get_at(symbol.st_name).is_some_and(is_entry))
+        let tables = module.elf().map(|elf| [(&elf.dynsyms, &elf.dynstrtab), (&elf.syms, &elf.strtab)]);
+        let extents: Vec<_> = (tables.into_iter().flatten())
+            .flat_map(|(symbols, names)| {
+                symbols.iter().filter(|it| names.get_at(it.st_name).is_some_and(&is_wanted))
             })
             .map(|symbol| symbol.st_value..symbol.st_value.saturating_add(symbol.st_size))
             .collect();
         inside.extend(run.iter().map(|frame| {
             let address = module.table().map(|table| table.address_of(frame.offset));
-            address.is_some_and(|address| entries.iter().any(|entry| entry.contains(&address)))
+            address.is_some_and(|address| extents.iter().any(|extent| extent.contains(&address)))
         }));
     }
     inside
+}
+
+fn is_sanitizer_entry(name: &str) -> bool {
+    let name = name.strip_prefix("__").unwrap_or_default().trim_start_matches('_');
+    SANITIZER_ENTRIES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// Whether it is in `memcpy` or the like in a static program. Those come in a form for each processor, and the
+/// functions that choose among them can be found without symbols.
+fn is_static_string_function(frame: &Frame) -> bool {
+    let module = frame.module;
+    let is_static = |elf: &&Elf| elf.interpreter.is_none() && elf.libraries.is_empty();
+    let (Some(elf), Some(table)) = (module.elf().filter(is_static), module.table()) else { return false };
+    let relocations = elf.shdr_relocs.iter().flat_map(|(_, section)| section.iter());
+    let choosers = relocations.filter(|it| it.r_type == R_X86_64_IRELATIVE).filter_map(|it| it.r_addend);
+    let start = u64::from(frame.at_entry().offset);
+    choosers
+        .flat_map(|chooser| {
+            module.instructions_around((chooser as u64).wrapping_sub(table.address_of(0)) as u32)
+        })
+        .any(|choice| choice.mnemonic() == Mnemonic::Lea && choice.memory_displacement64() == start)
 }
