@@ -21,7 +21,9 @@ def is_disputed(program: Program, finding: Path) -> bool:
     """Whether valgrind sees no bad access or release when `program` runs on `finding`."""
     valgrind = ["valgrind", "-q", "--undef-value-errors=no", f"--error-exitcode={VALGRIND_STATUS}"]
     arguments = [str(finding) if argument == "@@" else argument for argument in program.arguments]
-    done = subprocess.run([*valgrind, f"/usr/bin/{program.name}", *arguments], capture_output=True, check=False)
+    done = subprocess.run(
+        [*valgrind, f"/usr/bin/{program.name}", *arguments], capture_output=True, check=False
+    )
     return done.returncode != VALGRIND_STATUS
 
 

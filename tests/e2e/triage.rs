@@ -94,6 +94,7 @@ fn triage_reports_each_bug_once_with_names_from_a_debug_file() {
     assert!(frame["module"] == "planted" && frame["function"] == "stores_through_junk" && frame["line"] == 9);
     assert_eq!(of_kind("SIGFPE")["frames"][0]["function"], "divides");
     assert_eq!(of_kind("smashed stack")["overwritten_at"][0]["function"], "smashes");
+    assert_eq!(of_kind("smashed stack")["function"], "smashes");
     assert_eq!(of_kind("wild jump")["frames"][0]["function"], "jumps_to_junk");
     assert_eq!(of_kind("stack exhaustion")["signal"], "SIGSEGV");
 

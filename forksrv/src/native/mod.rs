@@ -29,6 +29,9 @@ use crate::sandbox::KillSwitch;
 use crate::sandbox::seccomp::Filter;
 use crate::{Error, Instance, Launch, Outcome, Sandbox, SandboxKind, Target, Unguardable};
 
+/// A watchpoint stops the target at every write, so that run gets so many times the limit.
+const WATCHED_SLOWDOWN: u32 = 5;
+
 /// Runs a target with no agent and no translation, each time in a new instance of the sandbox.
 #[derive(Clone, Debug)]
 pub struct Native {
@@ -112,7 +115,7 @@ impl Native {
         }
         let mut watching = self.clone();
         lead.block.inspect(|&entry| watching.sandbox.watch_block(entry));
-        Ok(match watching.run_once(input, limit, steady, lead) {
+        Ok(match watching.run_once(input, limit.saturating_mul(WATCHED_SLOWDOWN), steady, lead) {
             // Threads may take another course each time.
             Ok((second, same)) if same == lead => second,
             _ => first,

@@ -284,7 +284,11 @@ impl<R: Runner> Campaign<'_, R> {
                 }
             }
             // Runaway recursion, for one, can outlast the limit before it crashes.
-            Outcome::Crashed(signal) => self.save_crash(input, signal, &native, origin)?,
+            Outcome::Crashed(signal) => {
+                // Some places can only be told under steady conditions.
+                let confirmed = self.runner.confirm(input, limit).ok().filter(|run| signal_of(run).is_some());
+                self.save_crash(input, signal, confirmed.as_ref().unwrap_or(&native), origin)?;
+            }
             Outcome::Exited(_) | Outcome::Killed(_) => {
                 self.note_failure(Failure::MerelySlow)?;
                 return Ok(native);

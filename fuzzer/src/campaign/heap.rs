@@ -29,6 +29,9 @@ const RESERVE: Cost = 1;
 const MUTANT_SHARE: Cost = 4;
 /// What entries may take in any case, so that even the shortest campaign checks its seeds.
 const GRACE: Cost = 250_000_000;
+/// A session that ends with so few entries waiting may take this much to finish them.
+const FEW_ENTRIES: usize = 100;
+const LAST_GRACE: Cost = 2_000_000_000;
 /// One mutant in so many has the lower end of its blocks guarded.
 const LOWER_EVERY: u64 = 4;
 
@@ -87,7 +90,7 @@ impl<'c, R: Runner> Campaign<'c, R> {
 
     /// Between turns. `mutants` are the last that were tried, all of the entry `parent`.
     pub(super) fn check_heap(&mut self, parent: usize, mutants: &[Vec<u8>]) -> Result<()> {
-        self.check_entries(ENTRY_SHARE - RESERVE)?;
+        self.check_entries(ENTRY_SHARE - RESERVE, GRACE)?;
         for mutant in mutants {
             if !self.may_check_heap(MUTANT_SHARE, 0) {
                 break;
@@ -102,7 +105,8 @@ impl<'c, R: Runner> Campaign<'c, R> {
 
     /// At the end of a session. What is left waits for the next.
     pub(super) fn finish_heap_checks(&mut self) -> Result<()> {
-        self.check_entries(ENTRY_SHARE)?;
+        let is_nearly_done = self.corpus.entries().len() - self.heap.next[1] <= FEW_ENTRIES;
+        self.check_entries(ENTRY_SHARE, if is_nearly_done { LAST_GRACE } else { GRACE })?;
         let entries = self.corpus.entries();
         let first_unchecked = |next: usize| next.checked_sub(1).map_or(0, |last| entries[last].id + 1);
         self.folder.note_heap_checked(self.heap.next.map(first_unchecked))
@@ -122,12 +126,12 @@ impl<'c, R: Runner> Campaign<'c, R> {
     }
 
     /// Overflows are far commoner than underflows, so every entry is tried for those first.
-    fn check_entries(&mut self, share: Cost) -> Result<()> {
+    fn check_entries(&mut self, share: Cost, grace: Cost) -> Result<()> {
         let mut input = Vec::new();
         for (end, chore) in GuardedEnd::BOTH.into_iter().zip([Chore::GuardUpper, Chore::GuardLower]) {
             while let index = self.heap.next[end as usize]
                 && index < self.corpus.entries().len()
-                && (self.chores.is_done(chore, index as u32) || self.may_check_heap(share, GRACE))
+                && (self.chores.is_done(chore, index as u32) || self.may_check_heap(share, grace))
             {
                 self.once(chore, index, |it| {
                     if it.corpus.load(index, &mut input).is_ok() {

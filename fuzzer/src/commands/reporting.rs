@@ -99,8 +99,7 @@ fn summary(stats: &Stats, folder: &OutputFolder, root: &Path) -> String {
         };
     }
     if let waiting @ 1.. = stats.heap.waiting {
-        let _ =
-            writeln!(lines, "heap check: {waiting} entries still wait for theirs, and get it on resuming");
+        let _ = writeln!(lines, "entries with no heap check yet: {waiting}; resuming goes on with them");
     }
     if !stats.bugs.is_empty() {
         let new = stats.bugs.iter().filter(|bug| bug.is_new).count();

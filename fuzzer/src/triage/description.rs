@@ -21,6 +21,8 @@ pub struct Description {
     /// The cause where it is known, else the signal.
     pub kind: String,
     pub place: String,
+    #[serde(flatten)]
+    source: Source,
     /// `None` where no signal ends the untouched binary.
     signal: Option<String>,
     access: Option<Access>,
@@ -103,6 +105,7 @@ impl Describer {
         Description {
             kind: describe_kind(run),
             place: describe_place(run),
+            source: self.source_of_place(run).unwrap_or_default(),
             signal: match run.outcome {
                 Outcome::Crashed(signal @ 1..) if run.needs_guard.is_none() => Some(text::signal(signal)),
                 _ => None,
@@ -122,6 +125,19 @@ impl Describer {
             stderr: printable_tail(&run.stderr),
             command: format!("cd {} && {command}", quote(&self.directory)),
         }
+    }
+
+    /// The place may be a function's start, and so none of the frames.
+    fn source_of_place(&mut self, run: &NativeRun) -> Option<Source> {
+        let (name, offset) = run.fault.as_ref()?.0.rsplit_once("+0x")?;
+        let mut modules = run.crash.stack.iter().map(|frame| &frame.module);
+        let module =
+            modules.find(|module| text::path(module.file_name().unwrap_or_default()) == name)?.clone();
+        Some(
+            self.frames(&[StackFrame { module, offset: u32::from_str_radix(offset, 16).ok()? }])
+                .pop()?
+                .source,
+        )
     }
 
     fn frames(&mut self, stack: &[StackFrame]) -> Vec<Frame> {
@@ -156,9 +172,7 @@ impl Description {
 
     /// The place, with its function and line where they are known.
     pub fn headline(&self) -> String {
-        let is_place = |frame: &&Frame| self.place == format!("{}+{}", frame.module, frame.offset);
-        let source = self.frames.iter().find(is_place).map(|frame| spell_source(&frame.source));
-        format!("{} at {}{}", self.kind, self.place, source.unwrap_or_default())
+        format!("{} at {}{}", self.kind, self.place, spell_source(&self.source))
     }
 }
 

@@ -131,6 +131,7 @@ impl Autopsy {
         let mut autopsy = Self::default();
         autopsy.crash.access = space.word(slot).map(|address| Access { kind: AccessKind::Execute, address });
         autopsy.blame_smash(space, slot, trail);
+        autopsy.crash.stack.extend(autopsy.crash.overwritten_at.last().cloned());
         autopsy
     }
 
