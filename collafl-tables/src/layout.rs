@@ -1,10 +1,12 @@
 //! Which slots belong to which module or run-time edge. Slots are handed out in order, with no holes.
 
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use hashbrown::HashMap;
 
 use crate::cache::Record;
+use crate::load::Loaded;
 use crate::table::{ContentHash, Table};
 use crate::{Cache, Edge, Location, ModuleId};
 
@@ -21,6 +23,8 @@ pub struct Module {
     slots: u32,
     /// Unset while only another process has loaded the module.
     table: OnceLock<Option<Table>>,
+    /// Likewise.
+    pub path: Option<PathBuf>,
 }
 
 impl Module {
@@ -29,8 +33,9 @@ impl Module {
         self.table.get_or_init(from_cache).as_ref()
     }
 
-    pub fn set_table(&mut self, table: Table) {
-        self.table = OnceLock::from(Some(table));
+    pub fn set_loaded(&mut self, loaded: Loaded) {
+        self.table = OnceLock::from(Some(loaded.table));
+        self.path = Some(loaded.path);
     }
 }
 
@@ -61,7 +66,14 @@ impl Layout {
                 first_slot
             }
             Record::Module { content, slots, name } => {
-                self.modules.push(Module { name, content, first_slot, slots, table: OnceLock::new() });
+                self.modules.push(Module {
+                    name,
+                    content,
+                    first_slot,
+                    slots,
+                    table: OnceLock::new(),
+                    path: None,
+                });
                 self.used += slots;
                 self.modules.len() as u32 - 1
             }

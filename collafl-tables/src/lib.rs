@@ -7,6 +7,7 @@
 mod cache;
 mod elf;
 mod error;
+mod flow_graph;
 mod layout;
 mod libraries;
 mod load;
@@ -22,7 +23,9 @@ pub use cache::Cache;
 pub use elf::FrameTable;
 pub use elf::checked_headers;
 pub use error::{Error, Flaw};
+pub use flow_graph::{Block, FlowGraph, ModuleFile};
 pub use libraries::{is_runtime_library, needed_libraries};
+pub use recover::Flow;
 pub use slot_map::SlotMap;
 pub use summary::{Counts, Summary};
 pub use survey::Survey;

@@ -1,7 +1,7 @@
 //! From a path to a table, through the cache.
 
 use std::cmp::Reverse;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fs, panic, thread};
 
@@ -15,6 +15,7 @@ use crate::{Cache, Error};
 
 /// A module that this process has read.
 pub struct Loaded {
+    pub path: PathBuf,
     pub name: String,
     pub content: ContentHash,
     pub table: Table,
@@ -39,7 +40,7 @@ pub fn load(path: &Path, cache: &Cache) -> Result<Loaded, Error> {
         cache.table(content).unwrap_or(table)
     });
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    Ok(Loaded { name, content, table })
+    Ok(Loaded { path: path.into(), name, content, table })
 }
 
 /// Loads modules on all cores. Every thread has ended on return, so the caller may fork.

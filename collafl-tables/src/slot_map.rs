@@ -36,7 +36,7 @@ impl SlotMap {
             program.extend(module.content.0.to_le_bytes());
             program.extend(module.table.fingerprint().to_le_bytes());
             let index = layout.apply(record_of(&module));
-            layout.modules[index as usize].set_table(module.table);
+            layout.modules[index as usize].set_loaded(module);
         }
         let log = cache.log(ContentHash::of(&program));
         let mut map = Self { cache, layout, start_modules: modules.len(), log };
@@ -48,7 +48,7 @@ impl SlotMap {
     pub fn add_module(&mut self, path: &Path) -> Result<ModuleId, Error> {
         let loaded = load(path, &self.cache)?;
         let index = self.find_or_add(record_of(&loaded));
-        self.layout.modules[index as usize].set_table(loaded.table);
+        self.layout.modules[index as usize].set_loaded(loaded);
         Ok(ModuleId(index))
     }
 
@@ -78,6 +78,12 @@ impl SlotMap {
     /// The module's file name, which is hostile text. Empty for an id that this map has not given out.
     pub fn module_name(&self, module: ModuleId) -> &str {
         self.layout.modules.get(module.0 as usize).map_or("", |module| &module.name)
+    }
+
+    /// The modules that this process has loaded, by rising id.
+    pub fn loaded_modules(&self) -> impl Iterator<Item = (ModuleId, &Path)> {
+        let modules = self.layout.modules.iter().zip(0..);
+        modules.filter_map(|(module, id)| Some((ModuleId(id), module.path.as_deref()?)))
     }
 
     /// The bitmap's size in slots: 64 Ki, doubled until the edges fit. It can grow with any new edge or module.

@@ -1,5 +1,6 @@
 //! Runs one input in a sandboxed target and returns its outcome and coverage.
 
+mod assembly;
 mod comparison;
 mod config;
 mod coverage;
@@ -16,6 +17,7 @@ mod root;
 mod sandbox;
 pub mod self_check;
 
+pub use assembly::assembly;
 pub use comparison::{Comparison, Operands};
 pub use config::{
     Config, LEAST_ADDRESS_SPACE, LEAST_DESCRIPTORS, MAX_INPUT_LEN, Output, Reset, Target, Tracer,

@@ -30,7 +30,7 @@ impl Root {
     }
 
     /// The target's name for the host's `path`, if that lies within.
-    pub(crate) fn inside(&self, path: &Path) -> Option<PathBuf> {
+    pub fn inside(&self, path: &Path) -> Option<PathBuf> {
         path.strip_prefix(&self.0)
             .ok()
             .map(|rest| Path::new("/").components().chain(rest.components()).collect())

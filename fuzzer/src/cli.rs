@@ -38,6 +38,8 @@ enum Tool {
     Triage(commands::triage::Args),
     /// Run one input in the untouched binary and show what happens, or debug it
     Replay(commands::replay::Args),
+    /// Write a page on what a campaign has covered and where it is stuck, with drcov and lcov files
+    Cov(commands::cov::Args),
     /// Print the coverage of one input, or of each file in a folder
     Showmap(commands::showmap::Args),
     /// Copy the fewest files of a corpus that keep all of its coverage
@@ -88,6 +90,7 @@ impl Cli {
             Some(Tool::Manual) => commands::manual::manual(grammar()),
             Some(Tool::Triage(args)) => commands::triage::run(args),
             Some(Tool::Replay(args)) => commands::replay::run(args),
+            Some(Tool::Cov(args)) => commands::cov::run(args),
             Some(Tool::Showmap(args)) => commands::showmap::run(args),
             Some(Tool::Cmin(args)) => commands::cmin::run(args),
             Some(Tool::Tmin(args)) => commands::tmin::run(args),

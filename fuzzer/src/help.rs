@@ -34,6 +34,13 @@ const EXAMPLES: &[(&str, &[Example])] = &[
         ],
     ),
     (
+        "cov",
+        &[
+            ("ptfuzz cov out", "writes out/default/coverage/index.html"),
+            ("ptfuzz cov out -o report && genhtml -o lines report/coverage.info", "every source line"),
+        ],
+    ),
+    (
         "showmap",
         &[
             ("ptfuzz showmap -o - readelf -a /bin/true", "the last file named is the input"),

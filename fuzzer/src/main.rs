@@ -19,6 +19,7 @@ mod options;
 mod output;
 mod progress;
 mod quoted;
+mod reach;
 mod runner;
 mod screen;
 mod search;

@@ -14,7 +14,7 @@ use forksrv::Root;
 use goblin::elf::Elf;
 use goblin::elf::note::NT_GNU_BUILD_ID;
 use goblin::elf::program_header::PT_LOAD;
-use goblin::elf::sym::STB_LOCAL;
+use goblin::elf::sym::{STB_LOCAL, STT_OBJECT, Sym};
 use serde::Serialize;
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
@@ -29,6 +29,7 @@ pub struct Symbols {
     base: u64,
     /// Extents and mangled names, by rising offset.
     functions: Vec<(Range<u64>, Box<[u8]>)>,
+    variables: Vec<(Range<u64>, Box<[u8]>)>,
     /// The file that has DWARF, and the one that it shares parts with. Reading them can take seconds.
     dwarf_files: Option<(PathBuf, Option<PathBuf>)>,
     dwarf: OnceCell<Option<Loader>>,
@@ -58,15 +59,17 @@ impl Symbols {
             symbols.add(root, &on_host, &elf, &bytes);
         }
         // Of several names for one function, `free` reads better than `__libc_free`.
-        symbols.functions.sort_by_key(|(extent, name)| (extent.start, name.starts_with(b"_"), name.len()));
-        symbols.functions.dedup_by_key(|(extent, _)| extent.start);
+        for list in [&mut symbols.functions, &mut symbols.variables] {
+            list.sort_by_key(|(extent, name)| (extent.start, name.starts_with(b"_"), name.len()));
+            list.dedup_by_key(|(extent, _)| extent.start);
+        }
         symbols
     }
 
     fn add(&mut self, root: &Root, on_host: &Path, elf: &Elf, bytes: &[u8]) {
         for (table, names) in [(&elf.dynsyms, &elf.dynstrtab), (&elf.syms, &elf.strtab)] {
-            let defined = table.iter().filter(|symbol| symbol.is_function() && symbol.st_shndx != 0);
-            self.functions.extend(defined.filter_map(|symbol| {
+            let defined = || table.iter().filter(|symbol| symbol.st_shndx != 0);
+            let entry = |symbol: Sym| {
                 let start = symbol.st_value.checked_sub(self.base)?;
                 let name = names.get_at(symbol.st_name)?.split('@').next()?.as_bytes();
                 // A local label with no size is rarely a function of its own.
@@ -74,7 +77,9 @@ impl Symbols {
                     let extent = start..start.saturating_add(symbol.st_size.max(1));
                     (extent, name[..name.len().min(MAX_NAME_LEN)].into())
                 })
-            }));
+            };
+            self.functions.extend(defined().filter(Sym::is_function).filter_map(entry));
+            self.variables.extend(defined().filter(|it| it.st_type() == STT_OBJECT).filter_map(entry));
         }
         if [".debug_info", ".zdebug_info"].iter().any(|name| section(elf, bytes, name).is_some()) {
             // `dwz` moves what several files have in common to one more.
@@ -91,9 +96,21 @@ impl Symbols {
 
     /// The extent and the demangled name of the function around `offset`.
     pub fn function_at(&self, offset: u64) -> Option<(Range<u64>, String)> {
-        let after = self.functions.partition_point(|(extent, _)| extent.start <= offset);
-        let (extent, name) = self.functions[..after].last().filter(|(extent, _)| extent.contains(&offset))?;
-        Some((extent.clone(), shown(&addr2line::demangle_auto(String::from_utf8_lossy(name), None))))
+        symbol_at(&self.functions, offset)
+    }
+
+    /// The demangled name of the variable around `offset`.
+    pub fn variable_at(&self, offset: u64) -> Option<String> {
+        Some(symbol_at(&self.variables, offset)?.1)
+    }
+
+    /// The whole line table: extents of code, each with its line and its file, whose name alone is not escaped.
+    pub fn lines(&self) -> impl Iterator<Item = (Range<u64>, &str, u32)> {
+        let rows = self.dwarf().into_iter().filter_map(|dwarf| dwarf.find_location_range(0, u64::MAX).ok());
+        rows.flatten().filter_map(|(address, len, at)| {
+            let start = address.checked_sub(self.base)?;
+            Some((start..start.checked_add(len).filter(|_| len > 0)?, at.file?, at.line?))
+        })
     }
 
     /// The source of the instruction at `offset`, then each call that it was inlined through. Never empty.
@@ -111,6 +128,12 @@ impl Symbols {
         sources.push(outermost);
         sources
     }
+}
+
+fn symbol_at(symbols: &[(Range<u64>, Box<[u8]>)], offset: u64) -> Option<(Range<u64>, String)> {
+    let after = symbols.partition_point(|(extent, _)| extent.start <= offset);
+    let (extent, name) = symbols[..after].last().filter(|(extent, _)| extent.contains(&offset))?;
+    Some((extent.clone(), shown(&addr2line::demangle_auto(String::from_utf8_lossy(name), None))))
 }
 
 fn shown(name: &str) -> String {

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from . import corpus_tools, daemons, heap, report, seeds, solving
+from . import corpus_tools, coverage_report, daemons, heap, report, seeds, solving
 from .estimate import Estimate, build_estimator, estimate, print_estimates
 from .instrument import instrumented
 from .observer import compare_observer
@@ -18,6 +18,7 @@ from .trials import Campaign, Entrant, Replay, Track, fixed_corpus
 
 OTHER_BENCHMARKS: dict[str, Callable[[list[str]], None]] = {
     "search": search.run,
+    "cov": coverage_report.run,
     "corpus-tools": corpus_tools.run,
     "daemons": daemons.run,
     "solving": solving.run,

@@ -15,6 +15,7 @@ mod campaign;
 mod comparison_log;
 mod conversations;
 mod corpus_tools;
+mod coverage_report;
 mod crash_reports;
 mod crashes;
 mod daemons;

@@ -27,8 +27,12 @@ impl<'a> Image<'a> {
     }
 
     fn dynamic_strings(&self, tag: u64) -> impl Iterator<Item = &'a OsStr> {
-        let strings = self.dynamic(DT_STRTAB).and_then(|address| self.bytes_from(self.offset_of(address)?));
+        let strings = self.string_table();
         self.dynamic_values(tag).filter_map(move |start| c_string(strings?, start as usize))
+    }
+
+    pub(super) fn string_table(&self) -> Option<&'a [u8]> {
+        self.bytes_from(self.offset_of(self.dynamic(DT_STRTAB)?)?)
     }
 }
 

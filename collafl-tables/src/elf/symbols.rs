@@ -1,15 +1,20 @@
-//! The functions that a module declares: its entry point, symbols, constructors and destructors.
+//! The functions that a module declares: its entry point, symbols, constructors and destructors, and those
+//! that it shares with other modules.
+
+use std::ffi::OsStr;
 
 use goblin::elf::dynamic::{
     DT_FINI, DT_FINI_ARRAY, DT_INIT, DT_INIT_ARRAY, DT_PREINIT_ARRAY, DT_STRTAB, DT_SYMTAB,
 };
 use goblin::elf::dynamic::{DT_FINI_ARRAYSZ, DT_INIT_ARRAYSZ, DT_PREINIT_ARRAYSZ};
+use goblin::elf::dynamic::{DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELASZ};
+use goblin::elf::reloc::{R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
 use goblin::elf::section_header::{
     SHN_UNDEF, SHT_DYNSYM, SHT_FINI_ARRAY, SHT_INIT_ARRAY, SHT_PREINIT_ARRAY, SHT_SYMTAB,
 };
-use goblin::elf::sym::{STT_FUNC, STT_GNU_IFUNC, Symtab, sym64};
+use goblin::elf::sym::{STT_FUNC, STT_GNU_IFUNC, Sym, Symtab, sym64};
 
-use super::{CTX, Image, records};
+use super::{CTX, Image, c_string, records};
 
 /// Arrays of function pointers: the tags of address and size, and the section type that static programs go by.
 const ARRAYS: [(u64, u64, u32); 3] = [
@@ -40,6 +45,32 @@ impl<'a> Image<'a> {
             .filter(|&address| address != 0)
             .filter_map(|address| self.offset_of(address))
             .collect()
+    }
+
+    /// The cells that the loader fills with a symbol's address, and the symbol's name. In no order.
+    pub fn imports(&self) -> Vec<(u32, &'a OsStr)> {
+        let symbols = self.named_symbols();
+        let tables = [self.dynamic_table(DT_RELA, DT_RELASZ), self.dynamic_table(DT_JMPREL, DT_PLTRELSZ)];
+        (tables.into_iter().flatten().flat_map(records))
+            .filter(|&[_, info, _]| matches!(info as u32, R_X86_64_JUMP_SLOT | R_X86_64_GLOB_DAT))
+            .filter_map(|[cell, info, _]| {
+                Some((self.offset_of(cell)?, symbols.get((info >> 32) as usize)?.1))
+            })
+            .collect()
+    }
+
+    /// The start and the name of each function that other modules can call.
+    pub fn exports(&self) -> impl Iterator<Item = (u32, &'a OsStr)> {
+        let defined = |symbol: &Sym| symbol.st_type() == STT_FUNC && symbol.st_shndx != SHN_UNDEF as usize;
+        let symbols = self.named_symbols().into_iter().filter(move |(symbol, _)| defined(symbol));
+        symbols.filter_map(|(symbol, name)| Some((self.offset_of(symbol.st_value)?, name)))
+    }
+
+    fn named_symbols(&self) -> Vec<(Sym, &'a OsStr)> {
+        let (bytes, names) =
+            (self.dynamic_symbols().unwrap_or_default(), self.string_table().unwrap_or_default());
+        let symbols = Symtab::parse(bytes, 0, bytes.len() / sym64::SIZEOF_SYM, CTX).unwrap_or_default();
+        symbols.iter().map(|symbol| (symbol, c_string(names, symbol.st_name).unwrap_or_default())).collect()
     }
 
     fn dynamic_symbols(&self) -> Option<&'a [u8]> {

@@ -100,7 +100,8 @@ impl<'a> Code<'a> {
 }
 
 /// Where execution goes after an instruction.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
 pub enum Flow {
     Next,
     Conditional,
@@ -113,7 +114,7 @@ pub enum Flow {
 }
 
 impl Flow {
-    pub fn of(instruction: &Instruction) -> Self {
+    pub(crate) fn of(instruction: &Instruction) -> Self {
         match instruction.flow_control() {
             FlowControl::Next if instruction.mnemonic() == Mnemonic::Hlt => Self::Stop,
             FlowControl::ConditionalBranch => Self::Conditional,

@@ -10,6 +10,7 @@ mod trail;
 
 use std::ops::Range;
 
+pub use self::code::Flow;
 use self::code::{BLOCK, Code, INSTRUCTION};
 pub use self::constants::{Constants, read_list};
 use self::explorer::Explorer;

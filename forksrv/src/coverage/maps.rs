@@ -41,11 +41,22 @@ fn parse(text: &[u8]) -> Vec<Mapping> {
         }
         if let [_, write, b'x', sharing] = *permissions {
             let changeable = write == b'w' || sharing == b's' || !is_file;
-            let file = is_file.then(|| (OsStr::from_bytes(name).into(), module.1));
+            let file = is_file.then(|| (unescaped(name), module.1));
             mappings.push(Mapping { range, changeable, file });
         }
     }
     mappings
+}
+
+/// The kernel writes a newline in a path as `\012`, and escapes nothing else.
+fn unescaped(mut name: &[u8]) -> PathBuf {
+    let mut path = Vec::new();
+    while let [first, rest @ ..] = name {
+        let (byte, rest) = name.strip_prefix(br"\012").map_or((*first, rest), |rest| (b'\n', rest));
+        path.push(byte);
+        name = rest;
+    }
+    OsStr::from_bytes(&path).into()
 }
 
 /// Range, permissions, offset and name.

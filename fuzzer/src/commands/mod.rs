@@ -1,6 +1,7 @@
 //! One file for each command, with its clap `Args` and its `run`.
 
 pub mod cmin;
+pub mod cov;
 pub mod decode;
 pub mod doctor;
 pub mod fuzz;

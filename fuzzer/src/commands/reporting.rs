@@ -111,6 +111,7 @@ fn summary(stats: &Stats, folder: &OutputFolder, root: &Path) -> String {
     for advice in advice::on(stats) {
         let _ = writeln!(lines, "advice: {}", advice.text);
     }
+    let _ = writeln!(lines, "to see where it is stuck: ptfuzz cov {}", quote(root));
     let _ = if stats.bugs.is_empty() && stats.crashes == 0 {
         let command = Vec::from_iter(std::env::args_os().map(quote));
         writeln!(lines, "next, to carry on: {}", command.join(" "))

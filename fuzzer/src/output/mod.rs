@@ -22,7 +22,7 @@ use anyhow::{Context, Result, ensure};
 pub use figures::Figures;
 use forksrv::Target;
 pub use handover::{Handover, Legacy};
-pub use names::{FILLER_SUFFIX, Label, Origin, id_of, parent_of, peer_of, plain_name};
+pub use names::{FILLER_SUFFIX, Label, Origin, id_of, millis_of, parent_of, peer_of, plain_name};
 pub use pace::{PUBLISH_PERIOD, Pace, TICK, unix_time};
 pub use recipe::{Recipe, RecordedOptions};
 pub use replay::{command_for_crash, command_for_heap_error, quote};

@@ -102,12 +102,17 @@ pub fn parent_of(path: &Path) -> Option<u32> {
     leading_number(path.file_name()?.to_str()?.split_once(",src:")?.1).filter(|_| peer_of(path).is_none())
 }
 
+/// The campaign's age when an input was saved.
+pub fn millis_of(path: &Path) -> Option<u64> {
+    leading_number(path.file_name()?.to_str()?.split_once(",time:")?.1)
+}
+
 /// Where an imported input came from.
 pub fn peer_of(path: &Path) -> Option<&str> {
     path.file_name()?.to_str()?.split_once(",sync:")?.1.split(',').next()
 }
 
-fn leading_number(text: &str) -> Option<u32> {
+fn leading_number<T: std::str::FromStr>(text: &str) -> Option<T> {
     text.split(|character: char| !character.is_ascii_digit()).next()?.parse().ok()
 }
 
@@ -122,6 +127,7 @@ mod tests {
         let find = label(Origin::Splice { parent: 3, partner: 1, edits: 4 }).file_name(12, png);
         assert_eq!(find, "id:000012,src:000003+000001,time:40,execs:900,op:splice,rep:4,+cov.png");
         assert_eq!((id_of(find.as_ref()), parent_of(find.as_ref())), (Some(12), Some(3)));
+        assert_eq!(millis_of(find.as_ref()), Some(40));
 
         let seed = label(Origin::Seed { name: OsStr::new("$(a),src:1\n.png") });
         let crash = Label { signal: Some(6), ..seed }.file_name(0, png);

@@ -33,6 +33,20 @@ pub fn step_through(
     input: &[u8],
     watch: impl FnMut(&Tracee, Place) + Send,
 ) -> HashMap<(Place, Place), u64> {
+    step_from(|tracee| tracee.run_until_named(&subject.input_path()), subject, input, watch)
+}
+
+/// The same from the program's entry point, so with its start-up.
+pub fn step_through_all(subject: &Subject, input: &[u8], watch: impl FnMut(&Tracee, Place) + Send) {
+    step_from(Tracee::run_to_entry, subject, input, watch);
+}
+
+fn step_from(
+    run_to_start: impl FnOnce(&Tracee) + Send,
+    subject: &Subject,
+    input: &[u8],
+    watch: impl FnMut(&Tracee, Place) + Send,
+) -> HashMap<(Place, Place), u64> {
     let trace = || {
         // Stepping is several times faster on one core. The thread is our own, so no test stays pinned.
         let mut core = CpuSet::new();
@@ -40,7 +54,7 @@ pub fn step_through(
         sched_setaffinity(Pid::from_raw(0), &core).unwrap();
 
         let tracee = Tracee::spawn(subject, input);
-        tracee.run_until_named(&subject.input_path());
+        run_to_start(&tracee);
         tracee.step_to_exit(watch)
     };
     std::thread::scope(|scope| scope.spawn(trace).join().unwrap())
@@ -70,6 +84,20 @@ impl Tracee {
         let got = self.memory.read_at(&mut bytes, address).unwrap_or(0);
         bytes.truncate(got);
         bytes
+    }
+
+    fn run_to_entry(&self) {
+        let vector = fs::read(format!("/proc/{}/auxv", self.pid)).unwrap();
+        let words = Vec::from_iter(vector.as_chunks().0.iter().copied().map(u64::from_le_bytes));
+        let entry = words.chunks(2).find(|pair| pair[0] == nix::libc::AT_ENTRY).unwrap()[1];
+        let original = ptrace::read(self.pid, entry as _).unwrap();
+        ptrace::write(self.pid, entry as _, 0xcc).unwrap();
+        ptrace::cont(self.pid, None).unwrap();
+        assert_eq!(waitpid(self.pid, None), Ok(WaitStatus::Stopped(self.pid, Signal::SIGTRAP)));
+        ptrace::write(self.pid, entry as _, original).unwrap();
+        let mut registers = ptrace::getregs(self.pid).unwrap();
+        registers.rip = entry;
+        ptrace::setregs(self.pid, registers).unwrap();
     }
 
     fn run_until_named(&self, path: &Path) {
