@@ -60,7 +60,11 @@ fn a_second_opinion_does_not_count_the_wait_for_a_busy_core() {
     // The executor has pinned this thread, and so its new ones, to the target's core.
     let outcome = std::thread::scope(|scope| {
         for _ in 0..12 {
-            scope.spawn(|| while !is_over.load(Relaxed) {});
+            scope.spawn(|| {
+                while !is_over.load(Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
         }
         let outcome = executor.run_patiently(b"3000\n", limit);
         is_over.store(true, Relaxed);

@@ -37,8 +37,7 @@ impl<R: Runner> Campaign<'_, R> {
 
     /// Makes a batch of at most `wanted` mutants of the entry `index`, in the way of the current stage.
     pub(super) fn breed(&mut self, index: usize, wanted: usize, stock: &mut Stock, mutants: &mut Candidates) {
-        let entry = &self.corpus.entries()[index];
-        let (id, changed) = (entry.id, entry.changed);
+        let id = self.corpus.entries()[index].id;
         let has_room = |mutants: &Candidates| mutants.len() < wanted && !mutants.is_full();
         stock.recipes.clear();
         while has_room(mutants) {
@@ -56,7 +55,7 @@ impl<R: Runner> Campaign<'_, R> {
                 mutants.add(|mutant| {
                     let mut havoc =
                         Havoc::new(&mut self.dice, tactics, &self.search.tokens, partner, lengths);
-                    let recipe = havoc.mutate(base, changed, mutant);
+                    let recipe = havoc.mutate(base, mutant);
                     let edits = recipe.edits();
                     recipes.push(Some(recipe));
                     self.search.mutators.join_havoc(&mut self.dice, edits, lengths, mutant);

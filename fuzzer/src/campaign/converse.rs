@@ -10,7 +10,7 @@ use crate::stage::Stage;
 
 impl<R: Runner> Campaign<'_, R> {
     /// Adds a litter of at most `wanted` mutants. Havoc edits one message. The stages that move whole messages
-    /// leave every other mutant at that, and give the rest to havoc where they have made their change.
+    /// leave every other mutant at that, and give the rest to havoc in the message that they have moved.
     pub(super) fn breed_conversations(
         &mut self,
         index: usize,
@@ -28,21 +28,21 @@ impl<R: Runner> Campaign<'_, R> {
             }
             script.reset();
             let last_change = entry.changed.and_then(|ends| script.locate(dice.pick(&ends)));
-            let (chosen, aim) = match (stage, last_change) {
-                (Stage::Splice, _) => (script.splice(dice), None),
+            let chosen = match (stage, last_change) {
+                (Stage::Splice, _) => script.splice(dice),
                 (Stage::Messages, _) => {
                     (0..dice.pick(&[0, 0, 1, 3])).for_each(|_| _ = script.rearrange(dice));
-                    (script.rearrange(dice), None)
+                    script.rearrange(dice)
                 }
-                (_, Some((message, offset))) if dice.one_in(2) => (message, Some([offset; 2])),
-                _ => (script.pick(dice), None),
+                (_, Some(message)) if dice.one_in(2) => message,
+                _ => script.pick(dice),
             };
             let recipe = (stage == Stage::Havoc || dice.one_in(2)).then(|| {
                 let (message, donor) = (script.message(chosen), script.donor(dice));
                 let lengths = Lengths { min: 1, ..self.length_limit.around(message.len()) };
                 let tactics = self.playbook.for_input(parent);
-                let recipe = Havoc::new(dice, tactics, &self.search.tokens, donor, lengths)
-                    .mutate(message, aim, edited);
+                let recipe =
+                    Havoc::new(dice, tactics, &self.search.tokens, donor, lengths).mutate(message, edited);
                 self.search.mutators.join_havoc(dice, recipe.edits(), lengths, edited);
                 recipe
             });

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::field::{Field, MAX_STEP};
-use super::tactics::{Aim, Recipe, Tactics};
+use super::tactics::{Recipe, Tactics};
 use super::text::Piece;
 use super::{Lengths, TokenSource, Tokens};
 use crate::dice::Dice;
@@ -104,8 +104,6 @@ pub struct Havoc<'a> {
     tokens: &'a Tokens,
     pub(super) donor: &'a [u8],
     lengths: Lengths,
-    /// The offset around which the current mutant's edits fall.
-    centre: Option<usize>,
 }
 
 impl<'a> Havoc<'a> {
@@ -117,20 +115,15 @@ impl<'a> Havoc<'a> {
         donor: &'a [u8],
         lengths: Lengths,
     ) -> Self {
-        Self { dice, tactics, tokens, donor, lengths, centre: None }
+        Self { dice, tactics, tokens, donor, lengths }
     }
 
-    /// Writes a mutant of `parent` to `mutant`. `changed` has the ends of what set the parent apart from its own.
-    pub fn mutate(&mut self, parent: &[u8], changed: Option<[usize; 2]>, mutant: &mut Vec<u8>) -> Recipe {
+    /// Writes a mutant of `parent` to `mutant`.
+    pub fn mutate(&mut self, parent: &[u8], mutant: &mut Vec<u8>) -> Recipe {
         mutant.clear();
         mutant.extend_from_slice(parent);
         self.lengths.enforce(mutant);
         let mut recipe = self.tactics.plan(self.dice);
-        self.centre = match (recipe.aim(), changed) {
-            (Aim::Anywhere, _) => None,
-            (Aim::LastChange, Some(ends)) => Some(self.dice.pick(&ends)),
-            _ => Some(self.dice.below(mutant.len())),
-        };
         let mut edits = 0;
         while edits < recipe.edits() {
             let row = self.tactics.draw_edit(self.dice);
@@ -147,8 +140,8 @@ impl<'a> Havoc<'a> {
         let len = data.len();
         let (spare, room) = (len - self.lengths.min, self.lengths.max - len);
         match edit {
-            Edit::FlipBit => data[self.spot(len - 1)] ^= 1 << self.dice.below(8),
-            Edit::RandomByte => data[self.spot(len - 1)] ^= self.dice.between(1, 255) as u8,
+            Edit::FlipBit => data[self.dice.below(len)] ^= 1 << self.dice.below(8),
+            Edit::RandomByte => data[self.dice.below(len)] ^= self.dice.between(1, 255) as u8,
             Edit::Boundary(width) => {
                 let (field, at) = self.field(width, len)?;
                 field.write(&mut data[at..], self.dice.pick(field.boundaries()) as u64);
@@ -168,7 +161,7 @@ impl<'a> Havoc<'a> {
             Edit::SwapBlocks => {
                 let size = self.block_size(len / 2)?;
                 let (front, back) = data.split_at_mut(self.dice.between(size, len - size));
-                let (first, second) = (self.anywhere(size, front.len()), self.anywhere(size, back.len()));
+                let (first, second) = (self.place(size, front.len()), self.place(size, back.len()));
                 front[first].swap_with_slice(&mut back[second]);
             }
             Edit::DeleteByte | Edit::DeleteBlock => {
@@ -272,11 +265,11 @@ impl<'a> Havoc<'a> {
     fn fill(&mut self, data: &mut Vec<u8>, old: Range<usize>, size: usize, source: Source) -> Option<()> {
         match source {
             Source::Itself => {
-                let new = self.anywhere(size, data.len());
+                let new = self.place(size, data.len());
                 self.replace_from_within(data, old, new)
             }
             Source::Donor => {
-                let new = self.anywhere(size, self.donor.len());
+                let new = self.place(size, self.donor.len());
                 self.replace(data, old, &self.donor[new])
             }
             Source::OneValue => {
@@ -298,34 +291,21 @@ impl<'a> Havoc<'a> {
         (limit > 0).then(|| self.dice.between(1, ceiling.min(limit)))
     }
 
-    /// An offset up to `last`, by the mutant's aim.
-    pub(super) fn spot(&mut self, last: usize) -> usize {
-        let Some(centre) = self.centre else { return self.dice.between(0, last) };
-        let (centre, reach) = (centre.min(last), 4 << self.dice.below(5));
-        // A parser reads on, so what a change has opened up lies mostly behind it.
-        self.dice.between(centre.saturating_sub(reach / 2), last.min(centre + reach))
-    }
-
     fn place(&mut self, size: usize, len: usize) -> Range<usize> {
-        let start = self.spot(len - size);
-        start..start + size
-    }
-
-    fn anywhere(&mut self, size: usize, len: usize) -> Range<usize> {
         let start = self.dice.between(0, len - size);
         start..start + size
     }
 
     /// A number's form and offset, as often aligned as not.
     fn field(&mut self, width: usize, len: usize) -> Option<(Field, usize)> {
-        let (at, choices) = (self.spot(len.checked_sub(width)?), self.dice.below(4));
+        let (at, choices) = (self.dice.between(0, len.checked_sub(width)?), self.dice.below(4));
         let at = if choices & 1 == 0 { at } else { at & !(width - 1) };
         Some((Field { width, big_endian: choices & 2 == 0 }, at))
     }
 
     /// Where to insert. The end is favoured: a parser that ran out of input wants more exactly there.
     fn gap(&mut self, len: usize) -> Range<usize> {
-        let at = if self.dice.one_in(8) { len } else { self.spot(len) };
+        let at = if self.dice.one_in(8) { len } else { self.dice.between(0, len) };
         at..at
     }
 }
@@ -361,12 +341,8 @@ mod tests {
             let lengths = Lengths { min, max: min + dice.below(24) };
             let [parent, donor]: [Vec<u8>; 2] = [0, 1]
                 .map(|least| (0..dice.between(least, 24)).map(|_| dice.pick(b"<>/a9[]\"\n\0")).collect());
-            let changed = Some([0, dice.below(40)]);
-            Havoc::new(&mut dice, playbook.for_input(&parent), &tokens, &donor, lengths).mutate(
-                &parent,
-                changed,
-                &mut mutant,
-            );
+            Havoc::new(&mut dice, playbook.for_input(&parent), &tokens, &donor, lengths)
+                .mutate(&parent, &mut mutant);
             assert!((lengths.min..=lengths.max).contains(&mutant.len()), "{lengths:?} {mutant:?}");
         }
     }
@@ -377,7 +353,7 @@ mod tests {
         let (lengths, mut mutant) = (Lengths { min: 1, max: 64 }, Vec::new());
         let mut havoc = Havoc::new(&mut dice, playbook.for_input(parent), &tokens, donor, lengths);
         for _ in 0..500_000 {
-            if havoc.mutate(parent, None, &mut mutant).edits() == 1 {
+            if havoc.mutate(parent, &mut mutant).edits() == 1 {
                 wanted.retain(|wanted| *wanted != mutant);
             }
         }

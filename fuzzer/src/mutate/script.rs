@@ -35,12 +35,12 @@ impl<'a> Script<'a> {
         if dice.one_in(4) { self.order.len() - 1 } else { dice.below(self.order.len()) }
     }
 
-    /// The message that holds the parent's byte `offset`, and the offset within that.
-    pub fn locate(&self, mut offset: usize) -> Option<(usize, usize)> {
-        self.parent.iter().enumerate().find_map(|(index, message)| {
+    /// The message that holds the parent's byte `offset`.
+    pub fn locate(&self, mut offset: usize) -> Option<usize> {
+        self.parent.iter().position(|message| {
             let within = offset;
             offset = offset.saturating_sub(message.len() + SEPARATOR.len());
-            (within < message.len()).then_some((index, within))
+            within < message.len()
         })
     }
 
@@ -159,10 +159,7 @@ mod tests {
     fn an_edit_stays_within_its_message() {
         let (parent, mut mutant) = (joined("ab cde f"), Vec::new());
         let script = Script::new(&parent, &parent);
-        assert_eq!(
-            [1, 2 + SEPARATOR.len() + 2, 99].map(|at| script.locate(at)),
-            [Some((0, 1)), Some((1, 2)), None]
-        );
+        assert_eq!([1, 2 + SEPARATOR.len() + 2, 99].map(|at| script.locate(at)), [Some(0), Some(1), None]);
         script.write(Some((1, b"new!")), &mut mutant);
         assert_eq!(mutant, joined("ab new! f"));
     }

@@ -1,4 +1,4 @@
-//! What havoc has learnt about this target: which edits work, how many at once, and where.
+//! What havoc has learnt about this target: which edits work, and how many at once.
 
 use super::bandit::Bandit;
 use super::havoc::EDITS;
@@ -9,24 +9,13 @@ use crate::dice::Dice;
 const SHORT_HEIGHTS: [u8; 7] = [32, 28, 20, 8, 3, 1, 1];
 const LONG_HEIGHTS: [u8; 7] = [16, 18, 18, 14, 8, 3, 1];
 const LONG: usize = 256;
-const AIMS: [(Aim, u8); 3] = [(Aim::Anywhere, 3), (Aim::OneSpot, 1), (Aim::LastChange, 2)];
 /// Mutants between two updates of the odds.
 const RETUNE_PERIOD: u32 = 8192;
-
-/// Where a mutant's edits fall.
-#[derive(Clone, Copy)]
-pub enum Aim {
-    Anywhere,
-    OneSpot,
-    /// Near the change that got the parent into the queue.
-    LastChange,
-}
 
 /// How one mutant was made.
 #[derive(Clone, Copy)]
 pub struct Recipe {
     height: u8,
-    aim: u8,
     /// A bit for each row of [`EDITS`] that was used.
     rows: u64,
 }
@@ -35,17 +24,12 @@ impl Recipe {
     pub fn edits(self) -> usize {
         1 << self.height
     }
-
-    pub(super) fn aim(self) -> Aim {
-        AIMS[usize::from(self.aim)].0
-    }
 }
 
 /// The odds for one kind of input.
 pub struct Tactics {
     edits: Bandit,
     heights: Bandit,
-    aims: Bandit,
     mutants: u32,
 }
 
@@ -54,7 +38,6 @@ impl Tactics {
         Self {
             edits: Bandit::new(EDITS.map(|(_, binary, text)| if is_text { text } else { binary })),
             heights: Bandit::new(if is_long { LONG_HEIGHTS } else { SHORT_HEIGHTS }),
-            aims: Bandit::new(AIMS.map(|(_, weight)| weight)),
             mutants: 0,
         }
     }
@@ -64,12 +47,11 @@ impl Tactics {
         self.mutants += 1;
         if self.mutants == RETUNE_PERIOD {
             self.mutants = 0;
-            [&mut self.edits, &mut self.heights, &mut self.aims].into_iter().for_each(Bandit::retune);
+            [&mut self.edits, &mut self.heights].into_iter().for_each(Bandit::retune);
         }
-        let (height, aim) = (self.heights.draw(dice), self.aims.draw(dice));
+        let height = self.heights.draw(dice);
         self.heights.count_try(height, Bandit::WHOLE);
-        self.aims.count_try(aim, Bandit::WHOLE);
-        Recipe { height: height as u8, aim: aim as u8, rows: 0 }
+        Recipe { height: height as u8, rows: 0 }
     }
 
     /// A row of [`EDITS`].
@@ -86,7 +68,6 @@ impl Tactics {
 
     pub fn reward(&mut self, recipe: Recipe, worth: f32) {
         self.heights.reward(recipe.height.into(), worth);
-        self.aims.reward(recipe.aim.into(), worth);
         for row in (0..EDITS.len()).filter(|row| recipe.rows & 1 << row != 0) {
             self.edits.reward(row, worth / recipe.edits() as f32);
         }

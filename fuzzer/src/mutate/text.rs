@@ -109,7 +109,7 @@ impl Piece {
 
 impl Havoc<'_> {
     pub(super) fn find(&mut self, piece: Piece, data: &[u8]) -> Option<Range<usize>> {
-        piece.near(data, self.spot(data.len() - 1))
+        piece.near(data, self.dice.below(data.len()))
     }
 
     /// One end of a piece, or the inside of one.
@@ -139,14 +139,14 @@ impl Havoc<'_> {
     }
 
     pub(super) fn punctuate(&mut self, data: &mut Vec<u8>) -> Option<()> {
-        let (at, mark) = (self.spot(data.len() - 1), self.dice.pick(PUNCTUATION));
+        let (at, mark) = (self.dice.below(data.len()), self.dice.pick(PUNCTUATION));
         let replaced = self.dice.below(2);
         self.replace(data, at..at + replaced, &[mark])
     }
 
     /// Changes a decimal number, or puts one in.
     pub(super) fn change_decimal(&mut self, data: &mut Vec<u8>) -> Option<()> {
-        let at = self.spot(data.len() - 1);
+        let at = self.dice.below(data.len());
         let digits = run_near(data, at, |byte| byte.is_ascii_digit()).unwrap_or(at..at);
         let append = |value: i64, digit: &u8| value.saturating_mul(10).saturating_add((digit - b'0').into());
         let old = data[digits.clone()].iter().fold(0, append);
