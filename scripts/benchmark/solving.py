@@ -74,7 +74,9 @@ def run(arguments: Sequence[str]) -> None:
     """Prints one table."""
     parser = argparse.ArgumentParser(prog="scripts/bench solving", description=__doc__)
     add_shared_options(parser, [GUARDS, *SIGNS], "ptfuzz-bench", with_seeds=False)
-    parser.add_argument("--runs", type=positive, default=300_000, help="when to give up (default: %(default)s)")
+    parser.add_argument(
+        "--runs", type=positive, default=300_000, help="when to give up (default: %(default)s)"
+    )
     options = parser.parse_args(arguments)
     programs = [program for program in BENCH_SET if program.name in options.programs]
     install_packages(["gcc", "libc6-dev", *(program.package for program in programs)])
