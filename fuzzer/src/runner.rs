@@ -100,8 +100,7 @@ impl LiveRunner {
             executor: Executor::start(config)?,
             native: Native::new(&config.target)?.without_observer(config.no_observer),
             comparer: None,
-            // Without coverage, nothing that it solved would be kept.
-            comparer_config: (config.tracer != Some(Tracer::None)).then(|| config.clone()),
+            comparer_config: suits_comparer(config).then(|| config.clone()),
             ends_natively: config.exit_at.is_none(),
             colliding: None,
         })
@@ -119,6 +118,11 @@ impl LiveRunner {
     fn collide(&mut self) {
         self.colliding.iter_mut().for_each(|map| map.fold(self.executor.hits(), self.executor.slots()));
     }
+}
+
+/// Without coverage nothing solved would be kept, and without a sandbox two daemons would fight over one socket.
+fn suits_comparer(config: &Config) -> bool {
+    config.tracer != Some(Tracer::None) && !(config.target.no_sandbox && config.target.listen.is_some())
 }
 
 fn warn_of_no_comparer(error: &forksrv::Error) {

@@ -42,7 +42,7 @@ fn a_campaign_trims_reorders_and_saves_whole_messages() {
         return;
     }
     let campaign = Campaign::new(&["ptfuzz conversation\n\"GO\"\n\"HI\"\n\"ID\"\n\"quit\"\n\"unheard\"\n"]);
-    let options = [&LISTEN[..], &["-E", "50000", "--until-crash"]].concat();
+    let options = [&LISTEN[..], &["-E", "3000"]].concat();
     campaign.finish(&options, &sample("server"), &SERVER);
     let text_of = |kind| String::from_utf8(campaign.finds(kind).remove(0)).unwrap();
     assert_eq!(text_of("queue"), "ptfuzz conversation\n\"GO\"\n\"HI\"\n\"ID\"\n\"quit\"\n");

@@ -54,9 +54,9 @@ fn a_few_inputs_are_kept_of_each_bug_with_a_label_and_a_command() {
 
 #[test]
 fn a_named_exit_status_is_saved_as_signal_zero() {
-    // The program exits with the length of its input.
+    // The program exits with the length of its input. The names of its other endings are longer than 2.
     let campaign = Campaign::new(&["a"]);
-    let options = ["--crash-exit-code", "2", "--until-crash", "-E", "100000", "-t", "5000"];
+    let options = ["--crash-exit-code", "2", "-G", "2", "--until-crash", "-E", "100000", "-t", "5000"];
     campaign.finish(&options, &sample("endings"), &["@@"]);
     assert!(matches!(&campaign.finds("crashes")[..], [input] if input.len() == 2));
     assert!(reports(&campaign)[0]["input"].starts_with("id:000000,sig:00,"));

@@ -23,7 +23,8 @@ impl Comparer {
     /// Runs one input, and returns its comparisons in covered code in the order in which they were made. Those of
     /// a program that it executes come last. Only the first few of each instruction are there.
     pub fn run(&mut self, input: &[u8], limit: Duration) -> Result<(Outcome, Vec<Comparison>), Error> {
-        let outcome = self.0.run(input, limit)?;
+        // A busy machine must not cut a log short, and beside reading it the patience costs little.
+        let outcome = self.0.run_patiently(input, limit)?;
         Ok((outcome, self.0.coverage.take_comparisons()))
     }
 
