@@ -234,7 +234,7 @@ fn fuzz(
     folder.note_recipe(&recipe)?;
     let mut watcher = reporting.watch(&config.target, folder)?;
     folder.begin(config.target.clone())?;
-    let (sources, store) = sharing.start(folder, &settings)?;
+    let (sources, store) = sharing.start(folder, &recipe, &settings)?;
     let show = &mut |stats| watcher.show(stats);
     let stats = if staff.workers == 1 {
         let legacy = folder.legacy()?;

@@ -21,7 +21,7 @@ use store::{Address, Description, Plan};
 pub use store::{Store, Survey};
 
 use crate::campaign::{Settings, Source};
-use crate::output::{INSTANCE, OutputFolder};
+use crate::output::{INSTANCE, OutputFolder, Recipe};
 use crate::text;
 
 const MAX_NAME: usize = 50;
@@ -91,6 +91,7 @@ impl Sharing {
     pub fn start(
         &self,
         folder: &mut OutputFolder,
+        recipe: &Recipe,
         settings: &Settings,
     ) -> Result<(Vec<Box<dyn Source>>, Option<Store>)> {
         let SyncOptions { main, foreign, period, .. } = &self.options;
@@ -99,11 +100,10 @@ impl Sharing {
         // If that leaves no core, the kernel refuses, and the thread stays on ours.
         let mut cores = self.allowed_cores;
         cores.as_mut().zip(settings.cpu).map(|(cores, own)| cores.unset(own)).transpose()?;
-        let (command, program_hash) = folder.identity();
         let plan = Plan {
             instance: folder.instance().into(),
             seeds: settings.seeds.clone(),
-            description: Description::new(command, program_hash),
+            description: Description::new(folder, recipe, settings.time_limit.ceiling()),
             period: *period,
             cores,
         };

@@ -8,7 +8,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 
 use super::{Host, Running, bomb, key, pack, paths_of};
-use crate::support::command::files_in;
+use crate::support::command::{files_in, ptfuzz};
 use crate::support::folder;
 use crate::support::sample::{sample, succeed};
 
@@ -62,11 +62,12 @@ fn a_host_with_nothing_gets_everything_and_nothing_goes_up_twice() {
     running.stop();
     assert_eq!(files_in(&store.join("seeds")).len(), 1);
     assert_eq!(files_in(&store.join("findings")).len(), 1);
-    assert_eq!(files_in(&store.join("hosts")).len(), 3);
+    let status = ptfuzz().args(["status", path]).output().unwrap();
+    assert!(String::from_utf8_lossy(&status.stdout).contains("in all: 0 of 3 running"), "{status:?}");
 
     let before = files_in(&store.join("inputs"));
     let third = Host::new(&["dull", &key(0), &bomb(0)]);
-    let running = third.start(&["--sync", path]);
+    let running = third.start(&["--sync", path, "-j", "2"]);
     assert!(third.wait_for("queue", &key(1)).contains(",sync:inputs+"));
     running.stop();
     succeed(&mut second.command(&["--sync", path, "-E", "1"]));

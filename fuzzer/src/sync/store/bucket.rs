@@ -6,19 +6,17 @@ use anyhow::{Context, Result, anyhow};
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
-use serde::{Deserialize, Serialize};
 
 use super::address::Address;
 use super::batch::{self, Name};
+use super::description::Description;
 use super::log::{self, Marker};
-use crate::text;
 
 /// Requests for objects that are under way together.
 pub const AT_ONCE: usize = 8;
 /// For objects other than batches.
 pub const MAX_NOTE: usize = 1 << 20;
 pub const DESCRIPTION: &str = "campaign.json";
-const FORMAT: u32 = 1;
 
 /// A reason against a store that waiting will not cure.
 #[derive(Debug)]
@@ -39,27 +37,6 @@ pub struct Denied;
 impl std::fmt::Display for Denied {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         formatter.write_str("the store refuses; check the bucket's name and the credentials")
-    }
-}
-
-/// Which campaign a store holds. The first host writes it.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Description {
-    format: u32,
-    /// Tells this store from another, and from itself after it was emptied.
-    pub id: u32,
-    /// The program's file name and its arguments.
-    pub command: Vec<String>,
-    pub program_hash: String,
-}
-
-impl Description {
-    pub fn new(command: Vec<String>, program_hash: String) -> Self {
-        Self { format: FORMAT, id: rand::random(), command, program_hash }
-    }
-
-    pub fn command_line(&self) -> String {
-        text::path(self.command.join(" "))
     }
 }
 
@@ -160,7 +137,7 @@ impl Bucket {
             Object::Missing => return Ok(None),
             object => object.into_bytes().unwrap_or_default(),
         };
-        let read = serde_json::from_slice(&bytes).ok().filter(|it: &Description| it.format == FORMAT);
+        let read = Description::parse(&bytes);
         let shown = &self.address.shown;
         let cause = "is damaged, or from another version of ptfuzz; remove it, or choose another prefix";
         Ok(Some(read.ok_or_else(|| Refusal(format!("{shown}/{DESCRIPTION} {cause}")))?))

@@ -16,7 +16,7 @@ use super::batch::{Batch, Kind, Name};
 use super::bucket::{AT_ONCE, Bucket, Object, Refusal};
 use super::log::Bookmark;
 use super::outbox::{Outbox, peer_name};
-use super::{HOSTS, Plan, STATE_FOLDER};
+use super::{ENDED, HOSTS, Plan, STATE_FOLDER};
 use crate::campaign::Parcel;
 use crate::output::plain_name;
 use crate::text;
@@ -229,7 +229,8 @@ impl Exchange {
         let lines = stats.split_inclusive('\n').filter(|line| !line.starts_with("command_line"));
         let stats = format!("{}{:<17} : {next_in}\n", lines.collect::<String>(), super::NEXT_REPORT);
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let path = format!("{HOSTS}/{}-{:08x}", plain_name(machine.as_ref()), self.state.host);
+        let ending = if next_in == 0 { ENDED } else { "" };
+        let path = format!("{HOSTS}/{}-{:08x}{ending}", plain_name(machine.as_ref()), self.state.host);
         self.bucket.put(&path, stats.into()).await.map(|()| true)
     }
 }

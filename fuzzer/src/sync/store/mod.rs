@@ -7,6 +7,7 @@ mod address;
 mod batch;
 mod bucket;
 mod courier;
+mod description;
 mod exchange;
 mod log;
 mod outbox;
@@ -19,9 +20,9 @@ use std::time::{Duration, Instant};
 
 pub use address::Address;
 use anyhow::{Context, Result, bail};
-pub use bucket::Description;
 use bucket::{Bucket, Refusal};
 use courier::{Courier, Delivery};
+pub use description::Description;
 use futures::channel::oneshot;
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::signal::SigSet;
@@ -35,7 +36,9 @@ use crate::campaign::{Parcel, Source};
 const STATE_FOLDER: &str = ".store";
 /// In the store: each host's statistics.
 const HOSTS: &str = "hosts";
-/// A key that is added to them.
+/// Added to the name of a session's last. Under one name, an upload that was given up could land on top of it.
+const ENDED: &str = ".ended";
+/// A key that is added to the statistics.
 const NEXT_REPORT: &str = "next_report_in";
 /// How long a campaign waits in all for the store's inputs before it starts without them.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -1,21 +1,30 @@
 //! A fleet as `status` and `triage` see it. Nothing here writes to the store, or trusts it.
 
+use std::cmp::Reverse;
 use std::ffi::OsStr;
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
+use tracing::warn;
 
 use super::address::{self, Address};
-use super::bucket::{AT_ONCE, Bucket, DESCRIPTION, Description};
-use super::{HOSTS, NEXT_REPORT, block_on};
+use super::batch::{self, Batch, Kind, Name};
+use super::bucket::{AT_ONCE, Bucket, DESCRIPTION};
+use super::description::Description;
+use super::outbox::SHELVES;
+use super::{ENDED, HOSTS, NEXT_REPORT, block_on};
 use crate::output::{Figures, plain_name};
+use crate::text;
 
 const MAX_FIGURES: usize = 64 << 10;
 /// Seconds that a host may be late with its figures, beyond one missed report.
 const LEEWAY: u64 = 60;
+/// In a folder of findings: an empty file for each batch that it has.
+const FETCHED: &str = ".fetched";
 
 pub struct Survey {
     bucket: Bucket,
@@ -54,15 +63,55 @@ impl Survey {
             let silence = now.saturating_sub(object.last_modified.timestamp().try_into().unwrap_or(0));
             let is_running =
                 figures.count(NEXT_REPORT).is_some_and(|next| next > 0 && silence <= 2 * next + LEEWAY);
-            let name = plain_name(object.location.filename().unwrap_or_default().as_ref());
+            let name =
+                plain_name(object.location.filename().unwrap_or_default().trim_end_matches(ENDED).as_ref());
             Ok(Host { name, figures, is_running })
         };
         let all = async {
             stream::iter(self.bucket.list(HOSTS).await?).map(read).buffered(AT_ONCE).try_collect().await
         };
         let mut hosts: Vec<Host> = block_on(all).with_context(|| self.unreadable())?;
-        hosts.sort_by(|a, b| a.name.cmp(&b.name));
+        hosts.sort_by_cached_key(|host| {
+            (host.name.clone(), Reverse(host.figures.count("execs_done")), host.is_running)
+        });
+        hosts.dedup_by(|older, latest| older.name == latest.name);
         Ok(hosts)
+    }
+
+    /// Brings `folder` up to date with the fleet's findings, each on its shelf and named after its content.
+    pub fn fetch_findings(self, folder: &Path) -> Result<()> {
+        let shelves =
+            SHELVES.iter().filter(|(_, kind)| *kind == Kind::Findings).map(|(shelf, _)| shelf.name());
+        let unwritable = || format!("cannot write in {}", text::path(folder));
+        for part in shelves.clone().chain([FETCHED]) {
+            fs::create_dir_all(folder.join(part)).with_context(unwritable)?;
+        }
+        let receipt = |name: Name| -> PathBuf { folder.join(FETCHED).join(name.to_string()) };
+        block_on(async {
+            let objects = self.bucket.list(Kind::Findings.name()).await.with_context(|| self.unreadable())?;
+            let names =
+                objects.iter().filter_map(|object| Name::parse(&object.location.as_ref().replace('/', "-")));
+            let get = async |name| (name, self.bucket.get_batch(name).await);
+            let mut answers =
+                stream::iter(names.filter(|&name| !receipt(name).exists())).map(get).buffered(AT_ONCE);
+            while let Some((name, answer)) = answers.next().await {
+                let object = answer.with_context(|| self.unreadable())?.into_bytes();
+                match object.and_then(|object| Batch::unpack(name, &object)) {
+                    Ok(batch) => {
+                        for item in
+                            batch.items.iter().filter(|item| shelves.clone().any(|it| it == item.shelf))
+                        {
+                            let file =
+                                folder.join(&item.shelf).join(format!("{:032x}", batch::digest(&item.bytes)));
+                            fs::write(file, &item.bytes).with_context(unwritable)?;
+                        }
+                        fs::write(receipt(name), "").with_context(unwritable)?;
+                    }
+                    Err(error) => warn!("skipping {}/{}: {error}", self.bucket.address.shown, name.path()),
+                }
+            }
+            Ok(())
+        })
     }
 
     fn unreadable(&self) -> String {
