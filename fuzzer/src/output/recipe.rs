@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 use forksrv::Config;
+use tracing::warn;
 
 use crate::options::TargetOptions;
 use crate::text;
@@ -80,6 +81,20 @@ impl Recipe {
         let end = self.words.iter().take_while(is_option).count();
         self.words
             .splice(end..end, given.words.iter().take_while(is_option).skip(inherited().count()).cloned());
+    }
+
+    /// From the options and the command that a user has typed.
+    pub fn from_words(words: &[OsString]) -> Result<Self, clap::Error> {
+        Ok(Self::of(&grammar().try_get_matches_from(words)?))
+    }
+
+    /// Moves this process to the folder that the campaign was started in, and returns the settings.
+    pub fn enter(&self) -> Result<Config> {
+        if let Err(error) = std::env::set_current_dir(&self.directory) {
+            let directory = text::path(&self.directory);
+            warn!("the campaign was started in {directory} ({error}), so the target runs from here instead");
+        }
+        self.config()
     }
 
     /// Relative paths in it start at [`directory`](Self::directory).

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use forksrv::Config;
-use tracing::warn;
 
 use super::claim::FORMAT_FILE;
 use super::{Figures, INSTANCE, RECIPE, Recipe, Shelf, inputs_in};
@@ -75,11 +74,7 @@ impl SavedCampaign {
     pub fn enter_with(&self, given: &Recipe) -> Result<Config> {
         let mut recipe = self.recipe()?;
         recipe.amend(given);
-        if let Err(error) = std::env::set_current_dir(&recipe.directory) {
-            let directory = text::path(&recipe.directory);
-            warn!("the campaign was started in {directory} ({error}), so the target runs from here instead");
-        }
-        recipe.config()
+        recipe.enter()
     }
 
     /// The time limit for one run under the executor.

@@ -59,6 +59,8 @@ fn parse_period(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("expected from 0.1 to 86400 seconds")
 }
 
+type Sources = Vec<Box<dyn Source>>;
+
 /// With whom a campaign shares its finds.
 pub struct Sharing {
     options: SyncOptions,
@@ -93,7 +95,7 @@ impl Sharing {
         folder: &mut OutputFolder,
         recipe: &Recipe,
         settings: &Settings,
-    ) -> Result<(Vec<Box<dyn Source>>, Option<Store>)> {
+    ) -> Result<(Sources, Option<Store>)> {
         let SyncOptions { main, foreign, period, .. } = &self.options;
         let neighbours = Box::new(Neighbours::join(folder, main.is_some(), self.name().is_some(), foreign)?);
         let Some(address) = self.address.clone() else { return Ok((vec![neighbours], None)) };

@@ -6,9 +6,10 @@ use std::path::Path;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::stat::Mode;
 use nix::unistd::Pid;
+use serde_json::{Value, json};
 
 use super::{Host, Running, bomb, key, pack, paths_of};
-use crate::support::command::{files_in, ptfuzz};
+use crate::support::command::{Campaign, files_in, ptfuzz};
 use crate::support::folder;
 use crate::support::sample::{sample, succeed};
 
@@ -115,4 +116,44 @@ fn bad_objects_are_skipped() {
     host.wait_for("queue", &key(0));
     running.stop();
     assert_eq!((host.0.count("corpus_imported"), host.log().matches("skipping").count()), (1, 5));
+}
+
+#[test]
+fn triage_groups_every_hosts_findings_and_keeps_a_forged_command_in_the_sandbox() {
+    let (store, home) = (folder(), folder());
+    let path = store.path().to_str().unwrap();
+    for number in 0..2 {
+        succeed(
+            &mut Host::new(&["dull", &bomb(number)])
+                .command(&["--sync", path, "-E", "1", "--env", "AWS_A=b"]),
+        );
+    }
+    let triage = |target: &[&str]| {
+        let output =
+            ptfuzz().current_dir(&home).args(["triage", "--json", path]).args(target).output().unwrap();
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+        ["bugs", "not_reproduced"].map(|list| report[list].as_array().unwrap().len())
+    };
+    assert_eq!(triage(&[]), [2, 0]);
+
+    let (file, witness) = (store.path().join("campaign.json"), home.path().join("witness"));
+    let text = fs::read_to_string(&file).unwrap();
+    assert!(!text.contains("AWS_A"));
+    let mut description: Value = serde_json::from_str(&text).unwrap();
+    description["target_options"] = json!(["/", "/../x", "--no-sandbox", "--", "/bin/touch", witness]);
+    fs::write(&file, description.to_string()).unwrap();
+    assert_eq!((triage(&[]), witness.exists()), ([0, 2], false));
+    assert_eq!(triage(&["--", sample("vault").to_str().unwrap(), "@@"]), [2, 0]);
+}
+
+#[test]
+fn a_memory_error_goes_up_like_a_crash() {
+    let (store, campaign) = (folder(), Campaign::new(&["j0"]));
+    let path = store.path().to_str().unwrap();
+    campaign.finish(&["--sync", path, "-E", "20", "-t", "5000"], &sample("bugs"), &["@@"]);
+    assert!(!campaign.finds("memory-errors").is_empty());
+    succeed(ptfuzz().current_dir(&store).args(["triage", path]));
+    let fetched = walkdir::WalkDir::new(&store).into_iter().flatten().map(walkdir::DirEntry::into_path);
+    let fetched: Vec<_> = fetched.filter(|file| file.parent().unwrap().ends_with("memory-errors")).collect();
+    assert_eq!(fetched.len(), campaign.finds("memory-errors").len());
 }

@@ -18,8 +18,12 @@ use crate::sync::read_shared;
 use crate::sync::watcher::Watcher;
 
 /// The shelves that are shared, and the kind of batch that each goes into.
-pub const SHELVES: &[(Shelf, Kind)] =
-    &[(Shelf::Queue, Kind::Inputs), (Shelf::Crashes, Kind::Findings), (Shelf::Hangs, Kind::Findings)];
+pub const SHELVES: &[(Shelf, Kind)] = &[
+    (Shelf::Queue, Kind::Inputs),
+    (Shelf::Crashes, Kind::Findings),
+    (Shelf::MemoryErrors, Kind::Findings),
+    (Shelf::Hangs, Kind::Findings),
+];
 
 /// Inputs in the store that are kept in mind. To forget one costs at most a needless upload.
 const REMEMBERED: usize = 400_000;
