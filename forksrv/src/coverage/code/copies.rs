@@ -21,10 +21,12 @@ impl TargetCode {
     /// Copies the asking process's volatile code within `filter`, and names each page that has changed.
     pub fn keep_volatile(&mut self, filter: &[Range<u64>], mut on_change: impl FnMut(Range<u64>)) {
         let Some((pid, _)) = self.asking else { return };
-        // The agent's data is executable, but never executed.
+        // The agent's data is executable but never executed, and translations are never decoded.
         let agent = IMAGE.address()..IMAGE.address() + IMAGE.len as u64;
         let (mut bytes, mut room) = ([0; PAGE], MOST_KEPT_PAGES);
-        for mapping in executable_mappings(pid).into_iter().filter(|it| !agent.contains(&it.range.start)) {
+        let code_cache = self.code_cache;
+        let is_own = |start| agent.contains(&start) || start == code_cache;
+        for mapping in executable_mappings(pid).into_iter().filter(|it| !is_own(it.range.start)) {
             for page in mapping.range.step_by(PAGE).take(MOST_KEPT_PAGES) {
                 let is_wanted = room > 0
                     && is_traced(filter, page)
