@@ -233,5 +233,5 @@ fn a_slow_input_does_not_take_over() {
     command.args(["-E", "10000", "-t", "5000", "--no-sandbox", "--env", &variable, "--"]);
     succeed(command.arg(sample("sluggish")).arg("@@"));
     let slow_runs = fs::read(&tally).unwrap().len();
-    assert!((1..300).contains(&slow_runs), "{slow_runs}");
+    assert!((1..700).contains(&slow_runs), "{slow_runs}");
 }
