@@ -31,11 +31,12 @@ fn inputs_go_both_ways(our_role: &str, afls_role: &str) {
     afl.arg(afls_seeds.seeds()).arg("-o").arg(host.0.out()).arg(&instrumented).arg("@@");
     let ptfuzz = host.start(&[our_role, "pt"]);
     wait_for(&ours, "dull");
+    // Before AFL++ starts, since only its first sync comes at a known time.
+    host.find("pt", "queue", &key(2));
     let afl = Running::start(&mut afl, &host.beside("afl.log"));
 
     assert!(wait_for(&ours, &key(1)).contains(",sync:afl,src:000000"));
     assert!(wait_for(&afls, &key(0)).contains(",sync:pt,src:000001"));
-    host.find("pt", "queue", &key(2));
     wait_for(&afls, &key(2));
     afl.stop();
     ptfuzz.stop();

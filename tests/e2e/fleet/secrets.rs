@@ -59,7 +59,7 @@ fn look_for_credentials(leak: &str) {
         ),
     ] {
         let campaign = Campaign::new(&["a"]);
-        let options = ["-E", "1", "-t", "20000", &format!("--sync={url}")];
+        let options = ["--no-heap-check", "-E", "1", "-t", "20000", &format!("--sync={url}")];
         let mut command = campaign.command(&options, "/bin/sh".as_ref(), &["-c", SPY]);
         isolated(&mut command).envs([("AWS_ACCESS_KEY_ID", "HUSHH-3"), ("AWS_SECRET_ACCESS_KEY", "HUSHH-4")]);
         command.envs([("AZURE_STORAGE_ACCOUNT_NAME", "me"), ("AZURE_STORAGE_ENDPOINT", &denying)]);
@@ -74,7 +74,7 @@ fn look_for_credentials(leak: &str) {
     }
 
     let campaign = Campaign::new(&["a"]);
-    campaign.run(&["-E", "1", "-t", "20000", leak], "/bin/sh".as_ref(), &["-c", SPY]);
+    campaign.run(&["--no-heap-check", "-E", "1", "-t", "20000", leak], "/bin/sh".as_ref(), &["-c", SPY]);
     assert_eq!(campaign.finds("crashes").len(), 1);
 }
 
