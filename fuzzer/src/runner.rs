@@ -37,6 +37,11 @@ pub trait Runner {
         None
     }
 
+    /// How often it took any edge.
+    fn branches(&self) -> u64 {
+        self.hits().iter().map(|hit| u64::from(hit.count)).sum()
+    }
+
     /// Tells whether those are all of its hits, since a PT trace can lack a part.
     fn trace_stats(&self) -> TraceStats;
 
@@ -154,6 +159,10 @@ impl Runner for LiveRunner {
 
     fn survey(&self, slot: u32) -> Option<Survey<'_>> {
         self.executor.slots().survey(slot)
+    }
+
+    fn branches(&self) -> u64 {
+        self.executor.branches()
     }
 
     fn trace_stats(&self) -> TraceStats {

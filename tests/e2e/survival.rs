@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::support::command::{Campaign, files_in, ptfuzz};
+use crate::support::command::{Campaign, files_in};
 use crate::support::kinds::{KINDS, under};
 use crate::support::processes::{MARK, marked, wait_until};
 use crate::support::sample::{build, sample, succeed};
@@ -227,11 +227,8 @@ fn a_slow_input_does_not_take_over() {
     fs::write(&tally, "").unwrap();
     // The sandbox would hide the tally.
     let variable = format!("TALLY={}", tally.display());
-    // No -s, since a repeatable campaign does not look at the clock.
-    let mut command = ptfuzz();
-    command.arg("-i").arg(campaign.seeds()).arg("-o").arg(campaign.out());
-    command.args(["-E", "10000", "-t", "5000", "--no-sandbox", "--env", &variable, "--"]);
-    succeed(command.arg(sample("sluggish")).arg("@@"));
+    let options = ["-E", "10000", "-t", "5000", "--no-sandbox", "--env", &variable];
+    campaign.finish(&options, &sample("sluggish"), &["@@"]);
     let slow_runs = fs::read(&tally).unwrap().len();
-    assert!((1..700).contains(&slow_runs), "{slow_runs}");
+    assert!((1..300).contains(&slow_runs), "{slow_runs}");
 }

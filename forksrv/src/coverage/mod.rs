@@ -256,6 +256,11 @@ impl Coverage {
         &self.bitmap.hits
     }
 
+    pub fn branches(&self) -> u64 {
+        let folded = || self.hits().iter().map(|hit| u64::from(hit.count)).sum();
+        self.counting.as_ref().map_or_else(folded, |counting| counting.branches)
+    }
+
     /// Whether each process must post [`Event::Ending`].
     pub fn wants_endings(&self) -> bool {
         self.decoding.as_ref().is_some_and(|decoding| decoding.keeps_generated_code)

@@ -7,7 +7,7 @@ use ptfuzz_abi::layout::{CODE_CACHE, COUNTERS, LOOKUP, SEEN};
 use soft_tracer::{ProbeKind, Recording, Translator};
 
 use super::Attachment;
-use super::bitmap::Bitmap;
+use super::bitmap::{Bitmap, NO_SLOT};
 use super::code::TargetCode;
 use super::counters::Counters;
 use super::seen::Seen;
@@ -33,6 +33,8 @@ pub fn translator(target: &Attachment, recording: Recording) -> io::Result<Trans
 pub struct Counting {
     counters: Counters,
     pub seen: Seen,
+    /// How often the last run took a covered edge.
+    pub branches: u64,
     runs_since_layout: usize,
     last_layout: Instant,
     layout_pause: Duration,
@@ -44,6 +46,7 @@ impl Counting {
         Ok(Self {
             counters,
             seen: Seen::new(target.shared.map(SEEN, target.image)?),
+            branches: 0,
             runs_since_layout: 0,
             last_layout: Instant::now(),
             layout_pause: Duration::ZERO,
@@ -76,6 +79,9 @@ impl Counting {
             translator.sample(self.counters.first(bitmap.slots.len()));
         }
         bitmap.assign_slots(&mut code.slots);
+        let counted = std::iter::zip(&*self.counters.first(bitmap.slots.len()), &bitmap.slots);
+        self.branches =
+            counted.map(|(&count, &slot)| if slot == NO_SLOT { 0 } else { u64::from(count) }).sum();
         self.counters.harvest(&bitmap.slots, &mut bitmap.hits);
         bitmap.merge_aliases();
 

@@ -226,6 +226,12 @@ impl Executor {
         self.coverage.hits()
     }
 
+    /// How often the last run took a covered edge: a measure of its work that the clock has no part in. Under PT
+    /// each edge counts only as its hit does, modulo 255.
+    pub fn branches(&self) -> u64 {
+        self.coverage.branches()
+    }
+
     /// Whether the hits are all of the last run's. If not, they must not be compared with another run's.
     pub fn trace_is_whole(&self) -> bool {
         self.trace_stats().flaw.is_none()

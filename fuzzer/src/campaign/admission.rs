@@ -111,7 +111,8 @@ impl<R: Runner> Campaign<'_, R> {
     fn repeat(&mut self, input: &[u8], first: Run, origin: Origin) -> Result<(Vec<Hit>, Calibration)> {
         let mut hits = self.runner.hits().to_vec();
         // In a repeatable campaign the cost of the first may be that of part of a batch.
-        let own_cost = self.settings.repeatable.then(|| ledger::estimate(&hits, input.len()));
+        let own_cost =
+            self.settings.repeatable.then(|| ledger::estimate(self.runner.branches(), input.len()));
         let (mut cost, mut time, mut unstable) = (own_cost.unwrap_or(first.cost), first.time, Vec::new());
         let mut repeats = 0;
         while repeats < if unstable.is_empty() { REPEATS } else { REPEATS_IF_VARIABLE }

@@ -125,7 +125,7 @@ impl<R: Runner> Subject for Visit<'_, '_, R> {
         }
         let Some((outcome, log)) = run else { return Ok(None) };
         let logged = if outcome == Outcome::TimedOut { 0 } else { log.len() as Cost };
-        let usual = campaign.corpus.entries()[self.index].cost + ledger::estimate(&[], input.len());
+        let usual = campaign.corpus.entries()[self.index].cost + ledger::estimate(0, input.len());
         let estimate = campaign.settings.repeatable.then_some(2 * usual + COST_OF_A_RECORD * logged);
         campaign.book_runs(started, 1, outcome, estimate)?;
         let budget = LEAST_VISIT.max((RUNS_PER_VISIT * campaign.corpus.typical_cost()) as Cost);

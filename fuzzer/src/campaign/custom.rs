@@ -56,8 +56,7 @@ impl<R: Runner> Campaign<'_, R> {
 
     /// Books a run that a library has declined, so that a campaign ends on time whatever its libraries do.
     pub(super) fn forgo_run(&mut self) -> Result<Run> {
-        let run =
-            self.book_runs(self.runner.clock(), 1, Outcome::Exited(0), Some(ledger::estimate(&[], 0)))?;
+        let run = self.book_runs(self.runner.clock(), 1, Outcome::Exited(0), Some(ledger::estimate(0, 0)))?;
         Ok(Run { is_whole: false, is_declined: true, ..run })
     }
 

@@ -2,8 +2,6 @@
 //!
 //! A repeatable campaign books estimates in place of measurements, so that no decision depends on the clock.
 
-use forksrv::Hit;
-
 use crate::corpus::Cost;
 
 const MILLISECOND: Cost = 1_000_000;
@@ -11,9 +9,9 @@ pub const ESTIMATED_TIMEOUT: Cost = 20 * MILLISECOND;
 pub const ESTIMATED_CRASH_CHECK: Cost = 5 * MILLISECOND;
 pub const ESTIMATED_HANG_CHECK: Cost = 1000 * MILLISECOND;
 
-/// The cost of a run, judged by its coverage and its input's length.
-pub fn estimate(hits: &[Hit], len: usize) -> Cost {
-    4000 + 10 * hits.iter().map(|hit| Cost::from(hit.count)).sum::<Cost>() + 2 * len as Cost
+/// The cost of a run, judged by the branches that it took and its input's length.
+pub fn estimate(branches: u64, len: usize) -> Cost {
+    4000 + 4 * branches + 2 * len as Cost
 }
 
 /// This session's costs. `total` includes the others.

@@ -241,7 +241,9 @@ impl<'a, R: Runner> Campaign<'a, R> {
         let started = self.runner.clock();
         let outcome = self.runner.run(sent, limit)?;
         let outcome = self.second_opinion(outcome, input, limit)?;
-        let estimate = self.settings.repeatable.then(|| ledger::estimate(self.runner.hits(), input.len()));
+        // How far a run gets before its time is up is chance.
+        let branches = if outcome == Outcome::TimedOut { 0 } else { self.runner.branches() };
+        let estimate = self.settings.repeatable.then(|| ledger::estimate(branches, input.len()));
         self.book_runs(started, 1, outcome, estimate)
     }
 
