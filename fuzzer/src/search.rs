@@ -56,7 +56,7 @@ impl SearchOptions {
     /// Loads all but the dictionaries, which have been read.
     pub fn with_dictionary(self, dictionary: &[impl AsRef<[u8]>], random_seed: u64) -> Result<Search> {
         let mut tokens = Tokens::default();
-        dictionary.iter().for_each(|token| tokens.add(TokenSource::Dictionary, token.as_ref()));
+        dictionary.iter().for_each(|token| _ = tokens.add(TokenSource::Dictionary, token.as_ref()));
         Ok(Search { options: self, tokens, mutators: CustomMutators::from_environment(random_seed as u32)? })
     }
 }

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from . import corpus_tools, coverage_report, daemons, heap, report, seeds, solving
+from . import corpus_tools, coverage_report, daemons, heap, report, seeds, solving, workers
 from .estimate import Estimate, build_estimator, estimate, print_estimates
 from .instrument import instrumented
 from .observer import compare_observer
@@ -23,6 +23,7 @@ OTHER_BENCHMARKS: dict[str, Callable[[list[str]], None]] = {
     "daemons": daemons.run,
     "solving": solving.run,
     "heap": heap.run,
+    "workers": workers.run,
 }
 BALLAST = "ballast"
 BALLAST_MEGABYTES = (0, 64)

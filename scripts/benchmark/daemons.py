@@ -37,7 +37,17 @@ def recipes() -> list[Recipe]:
 def peer_rates(recipe: Recipe, core: int) -> list[float]:
     """The seeds' runs per second when reconnecting, and when restarting."""
     note(f"{recipe.package}: a client reconnects, then restarts it")
-    apart = ["taskset", "-c", str(core), "unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    apart = [
+        "taskset",
+        "-c",
+        str(core),
+        "unshare",
+        "--net",
+        "--pid",
+        "--fork",
+        "--kill-child",
+        "--mount-proc",
+    ]
     client = [sys.executable, str(Path(__file__).with_name("daemon_client.py")), str(PEER_SECONDS)]
     return list(json.loads(output_of(*apart, *client, str(recipe.seeds), recipe.listen, *recipe.command)))
 

@@ -44,3 +44,4 @@ mod survival;
 mod transparency;
 mod triage;
 mod unruly;
+mod workers;

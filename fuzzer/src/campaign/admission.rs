@@ -11,12 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::news::{Chore, Enclosed, News};
 use super::{Campaign, Run, ledger};
 use crate::corpus::{Cost, Entry};
-use crate::coverage::differences;
+use crate::coverage::{Novelty, differences};
 use crate::mutate::TokenSource;
 use crate::output::{Label, Origin, Shelf};
 use crate::runner::Runner;
 use crate::stage::Stage;
-use crate::team::Pen;
 
 /// Runs after the first. Few are needed, since every run starts from the same state.
 const REPEATS: usize = 3;
@@ -86,7 +85,7 @@ impl<R: Runner> Campaign<'_, R> {
             self.history.stages[self.stage].finds += 1;
             self.rations.reward(self.stage, label.new_edge);
         }
-        self.announce_entry(pen, newcomer, &hits, input).map(|()| true)
+        self.write(pen, News::Entry(newcomer), &hits, Some(input)).map(|()| true)
     }
 
     /// Queues the input of the last run, which is already saved as `path`.
@@ -94,13 +93,7 @@ impl<R: Runner> Campaign<'_, R> {
         let (hits, calibration) =
             self.calibrate(input, run, Origin::Seed { name: path.file_name().unwrap_or_default() })?;
         let (newcomer, pen) = (self.newcomer(input, calibration, id, path.into(), depth), self.take_pen()?);
-        self.announce_entry(pen, newcomer, &hits, input)
-    }
-
-    /// The worker that brings an entry in is the one to solve its comparisons.
-    fn announce_entry(&mut self, pen: Pen, newcomer: Newcomer, hits: &[Hit], input: &[u8]) -> Result<()> {
-        self.comparing.add(self.corpus.entries().len(), self.virgin.has_new_edge(hits));
-        self.write(pen, News::Entry(newcomer), hits, Some(input))
+        self.write(pen, News::Entry(newcomer), &hits, Some(input))
     }
 
     /// Repeats the last run. Returns its hits, and what the repeats showed.
@@ -158,7 +151,7 @@ impl<R: Runner> Campaign<'_, R> {
     pub(super) fn enqueue(&mut self, newcomer: Newcomer, Enclosed { hits, filed, input }: Enclosed) {
         let Newcomer { id, depth, changed, calibration: Calibration { cost, time, unstable }, .. } = newcomer;
         let path = PathBuf::from(newcomer.path);
-        self.virgin.merge(hits);
+        self.comparing.add(self.corpus.entries().len(), self.virgin.merge(hits) == Novelty::Edge);
         unstable.iter().for_each(|&slot| self.virgin.mask(slot));
         self.folder.note_saved(Shelf::Queue, id);
         newcomer.found_at.into_iter().for_each(|at| self.note_find(at));

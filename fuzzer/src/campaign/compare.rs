@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use anyhow::Result;
 use forksrv::{Comparison, Outcome};
 
+use super::news::{Chore, News};
 use super::stages::Candidates;
 use super::{Campaign, Settings, ledger};
 use crate::corpus::Cost;
@@ -27,12 +28,16 @@ const RUNS_PER_VISIT: f64 = 1000.0;
 const LEAST_VISIT: Cost = 200_000_000;
 /// With no entry waiting, an old one is taken again after this many times the runs that the last one took.
 const REST: u64 = 50;
+/// The runs before that, once another worker has taken a waiting entry.
+const LEAST_REST: u64 = 50_000;
 
 /// The stage's state. It has no solver while that is at work, or if the target cannot log.
 pub(super) struct Comparing {
     solver: Option<Solver>,
     /// The entries that have not been solved: those that brought a new edge, and the others.
     waiting: [VecDeque<usize>; 2],
+    /// The tokens that this visit has brought, for the other workers.
+    tokens: Vec<Box<[u8]>>,
     visits: u64,
     /// The run count at which to take an old entry again.
     next_revisit: u64,
@@ -41,7 +46,13 @@ pub(super) struct Comparing {
 impl Comparing {
     pub fn new(settings: &Settings, runs: u64) -> Self {
         let solver = Solver::new(settings.lengths, !settings.random_seed.wrapping_add(runs));
-        Self { solver: Some(solver), waiting: Default::default(), visits: 0, next_revisit: 0 }
+        Self {
+            solver: Some(solver),
+            waiting: Default::default(),
+            tokens: Vec::new(),
+            visits: 0,
+            next_revisit: 0,
+        }
     }
 
     pub fn add(&mut self, index: usize, has_new_edge: bool) {
@@ -61,11 +72,24 @@ impl<R: Runner> Campaign<'_, R> {
         let mut input = Vec::new();
         while self.comparing.solver.is_some() && self.pays(Stage::Compare) {
             let is_rested = self.history.runs >= self.comparing.next_revisit;
-            let old = || is_rested.then(|| self.dice.below(self.corpus.entries().len()));
-            let Some(index) = self.comparing.next_waiting().or_else(old) else { break };
             let runs = self.history.runs;
-            if self.corpus.load(index, &mut input).is_ok() {
-                self.in_stage(Stage::Compare, |it| it.solve_entry(index, &input, candidates))?;
+            let mut solve = |it: &mut Self, index| {
+                if it.corpus.load(index, &mut input).is_ok() {
+                    it.in_stage(Stage::Compare, |it| it.solve_entry(index, &input, candidates))?;
+                }
+                Ok(())
+            };
+            match self.comparing.next_waiting() {
+                Some(index) if self.once(Chore::Solve, index, |it| solve(it, index))? => {}
+                Some(_) => {
+                    self.comparing.next_revisit = self.comparing.next_revisit.max(runs + LEAST_REST);
+                    continue;
+                }
+                None if is_rested => {
+                    let index = self.dice.below(self.corpus.entries().len());
+                    solve(self, index)?;
+                }
+                None => break,
             }
             self.comparing.visits += 1;
             self.comparing.next_revisit = self.history.runs + REST * (1 + self.history.runs - runs);
@@ -81,6 +105,8 @@ impl<R: Runner> Campaign<'_, R> {
         let (started, booked) = (self.runner.clock(), self.ledger.total);
         solver.solve(input, &mut Visit { campaign: self, index, candidates, deadline: None })?;
         self.comparing.solver = Some(solver);
+        let tokens = std::mem::take(&mut self.comparing.tokens);
+        self.tell(News::Compared(tokens), &[])?;
         if !self.settings.repeatable {
             // Unlike mutation, the solver's own work is no trifle beside the runs.
             let thinking = (self.runner.clock() - started).saturating_sub(self.ledger.total - booked);
@@ -163,6 +189,8 @@ impl<R: Runner> Subject for Visit<'_, '_, R> {
     }
 
     fn add_token(&mut self, token: &[u8]) {
-        self.campaign.search.tokens.add(TokenSource::Compared, token);
+        if self.campaign.search.tokens.add(TokenSource::Compared, token) {
+            self.campaign.comparing.tokens.push(token.into());
+        }
     }
 }

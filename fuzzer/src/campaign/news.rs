@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::{Campaign, admission, deterministic, dry_run, findings, heap, trim};
 use crate::coverage::cell;
 use crate::inputs;
+use crate::mutate::TokenSource;
 use crate::output::{Label, Shelf, id_of};
 use crate::runner::Runner;
 use crate::team::{FiledHits, Held, Lock, Pen};
@@ -25,6 +26,8 @@ pub(super) enum News {
     Entry(admission::Newcomer),
     Trimmed(trim::Trimmed),
     Swept(deterministic::Advance),
+    /// Tokens from comparisons.
+    Compared(Vec<Box<[u8]>>),
     /// A file has been saved with this id.
     Shelved(Shelf, u32),
     /// A worker has died between saving a queue file and telling of it.
@@ -56,6 +59,7 @@ pub(super) enum Chore {
     GuardUpper,
     GuardLower,
     FirstTurn,
+    Solve,
 }
 
 /// What came with a piece of news.
@@ -114,6 +118,9 @@ impl<R: Runner> Campaign<'_, R> {
             News::Entry(newcomer) => self.enqueue(newcomer, enclosed),
             News::Trimmed(trimmed) => self.note_trimmed(trimmed, enclosed),
             News::Swept(advance) => self.note_sweep(advance),
+            News::Compared(tokens) => {
+                tokens.iter().for_each(|token| _ = self.search.tokens.add(TokenSource::Compared, token))
+            }
             News::Shelved(shelf, id) => {
                 self.folder.note_saved(shelf, id);
                 self.findings.has_crash |= shelf == Shelf::Crashes;

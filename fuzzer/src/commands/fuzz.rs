@@ -212,6 +212,7 @@ fn fuzz(
         target.extension = inputs::common_extension(samples);
     }
     if staff.workers > 1 {
+        worker::check_room_for_several(&config.target)?;
         config.cache = worker::cache_for_several(folder.instance());
     }
     // For several workers too, since it checks the target and builds the tables.

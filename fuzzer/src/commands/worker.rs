@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use collafl_tables::Cache;
-use forksrv::Config;
+use forksrv::{Config, Sandbox, SandboxKind, Target};
 use serde::{Deserialize, Serialize};
 
 use super::fuzz::{Args, start_runner};
@@ -40,6 +40,17 @@ impl Briefing {
             random_seed: settings.random_seed,
         })
     }
+}
+
+/// Fails if the workers' targets would get in each other's way.
+pub fn check_room_for_several(target: &Target) -> Result<()> {
+    let option = if target.listen.is_some() { "the socket of --listen" } else { "the file of -f" };
+    ensure!(
+        target.listen.is_none() && target.input_path.is_none()
+            || Sandbox::new(target)?.kind() == SandboxKind::Namespaces,
+        "without a sandbox that has namespaces, all workers would use {option}; leave out -j or --no-sandbox, and see ptfuzz doctor"
+    );
+    Ok(())
 }
 
 /// The user's cache if it works, so that in any case tables are built once and lie in memory once.

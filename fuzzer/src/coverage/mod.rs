@@ -10,7 +10,7 @@ mod virgin;
 pub use colliding::CollidingMap;
 use forksrv::BUCKETS;
 pub use paths::PathSet;
-pub use virgin::{VirginMap, differences};
+pub use virgin::{Novelty, VirginMap, differences};
 
 /// AFL's bucket for a non-zero hit count, from 1 to 8.
 pub const fn bucket(count: u8) -> u8 {

@@ -33,11 +33,11 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    /// Adds a token, unless it is known, empty or too long. A known one costs no allocation.
-    pub fn add(&mut self, source: TokenSource, token: &[u8]) {
+    /// Adds a token, unless it is known, empty or too long, and says if it did. A known one costs no allocation.
+    pub fn add(&mut self, source: TokenSource, token: &[u8]) -> bool {
         let pool = &mut self.pools[source as usize];
         if !(1..=MAX_TOKEN_LEN).contains(&token.len()) || pool.known.contains(token) {
-            return;
+            return false;
         }
         pool.known.insert(token.into());
         if pool.tokens.len() < CAPACITY || source == TokenSource::Dictionary {
@@ -46,6 +46,7 @@ impl Tokens {
             pool.known.remove(&std::mem::replace(&mut pool.tokens[pool.oldest], token.into()));
             pool.oldest = (pool.oldest + 1) % CAPACITY;
         }
+        true
     }
 
     pub fn of(&self, source: TokenSource) -> &[Box<[u8]>] {
@@ -66,8 +67,8 @@ mod tests {
     fn a_flood_from_one_source_neither_grows_the_store_nor_drowns_another() {
         let (mut tokens, mut dice) = (Tokens::default(), Dice::new(1));
         assert_eq!(tokens.pick(TokenSource::Dictionary, &mut dice), None);
-        (0..2).for_each(|_| tokens.add(TokenSource::Dictionary, b"mine"));
-        (0..100_000u64).for_each(|number| tokens.add(TokenSource::Compared, &number.to_le_bytes()));
+        (0..2).for_each(|_| _ = tokens.add(TokenSource::Dictionary, b"mine"));
+        (0..100_000u64).for_each(|number| _ = tokens.add(TokenSource::Compared, &number.to_le_bytes()));
         assert_eq!(tokens.of(TokenSource::Dictionary).len(), 1);
         assert_eq!(tokens.of(TokenSource::Compared).len(), CAPACITY);
         assert!(tokens.of(TokenSource::Compared).contains(&99_999u64.to_le_bytes().into()));
