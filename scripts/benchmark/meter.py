@@ -56,6 +56,9 @@ def tree_ticks(root: int) -> dict[int, int]:
 def proportional_size(pid: int) -> int:
     """The memory of `pid` with shared pages divided among their users; 0 if it has gone."""
     try:
+        # It lives in the fuzzer's address space, which would count twice.
+        if Path(f"/proc/{pid}/comm").read_bytes() == b"sandbox-init\n":
+            return 0
         lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
     except OSError:
         return 0

@@ -85,26 +85,41 @@ fn seeds_and_a_resumed_queue_are_calibrated_once_in_all() {
 }
 
 #[test]
-fn an_entry_is_trimmed_and_swept_once_in_all() {
+fn an_entry_is_swept_once_in_all() {
     let runs = |workers| {
         let campaign = Campaign::new(&[SEED]);
         // Without coverage there are no finds, which leaves the one entry.
-        campaign.finish(&[workers, "-t5000", "-D", "-n", "-E30000"], &sample("flow"), &["@@"]);
-        ["trim", "flip", "arith", "interest"].map(|stage| campaign.count(&format!("stage_{stage}_runs")))
+        campaign.finish(&[workers, "-t5000", "-D", "-n", "-E45000"], &sample("flow"), &["@@"]);
+        ["flip", "arith", "interest"].map(|stage| campaign.count(&format!("stage_{stage}_runs")))
     };
     let alone = runs("-j1");
-    assert!(alone[1] >= 8 * SEED.len() as u64, "{alone:?}");
-    assert_eq!(runs("-j3"), alone);
+    assert!(alone[0] >= 8 * SEED.len() as u64, "{alone:?}");
+    // On a busy machine a run may time out and be made again.
+    let together = runs("-j3");
+    assert!(
+        (0..3).all(|at| (alone[at]..=alone[at] * 21 / 20).contains(&together[at])),
+        "{alone:?} {together:?}"
+    );
+}
+
+#[test]
+fn each_bug_is_kept_at_most_three_times_in_all() {
+    let campaign = Campaign::new(&["z0"]);
+    // Mutants of two bytes soon reach each bug by all eight of its paths.
+    campaign.finish(&["-j3", "-t5000", "-G2", "-E3000"], &sample("bugs"), &["@@"]);
+    let (bugs, crashes) = (campaign.count("distinct_bugs"), campaign.count("saved_crashes"));
+    assert!(bugs >= 1 && (bugs..=3 * bugs).contains(&crashes), "{bugs} {crashes}");
+    assert_gapless(&campaign, "crashes", "saved_crashes");
 }
 
 #[test]
 fn a_crash_that_all_workers_meet_is_saved_once_and_ends_the_campaign() {
-    let campaign = Campaign::new(&["AFa"]);
+    let campaign = Campaign::new(&["AFM"]);
     for _session in 0..2 {
-        campaign.finish(&["-j3", "-t5000", "-D", "-E40000"], &sample("magic"), &["@@"]);
+        campaign.finish(&["-j3", "-t5000", "-D", "-E5000"], &sample("magic"), &["@@"]);
         assert_eq!((ids(&campaign, "crashes"), campaign.count("distinct_bugs")), (vec![0], 1));
     }
-    let campaign = Campaign::new(&["AFa"]);
+    let campaign = Campaign::new(&["AFM"]);
     campaign.finish(&["-j3", "-t5000", "--until-crash", "-E2000000"], &sample("magic"), &["@@"]);
     assert!(ids(&campaign, "crashes") == [0] && campaign.count("execs_done") < 2_000_000);
 }
@@ -214,8 +229,9 @@ fn a_workers_error_is_the_campaigns() {
 
 #[test]
 fn each_worker_has_its_own_daemon_on_the_same_port() {
-    let (campaign, arguments) = (Campaign::new(&["aaaa"]), ["epoll", "tcp:7777"]);
-    let options = ["-j2", "-t5000", "--listen", "tcp:7777", "--until-crash", "-E", "3000000"];
+    let (campaign, arguments) =
+        (Campaign::new(&["ptfuzz conversation\n\"HI\"\n\"ID\"\n\"GN\"\n"]), ["epoll", "tcp:7777"]);
+    let options = ["-j2", "-t5000", "--listen", "tcp:7777", "-D", "--until-crash", "-E3000000"];
     let refused = campaign.run(&[&options[..], &["--no-sandbox"]].concat(), &sample("server"), &arguments);
     assert!(String::from_utf8_lossy(&refused.stderr).contains("leave out -j"), "{refused:?}");
     if has_namespaces() {

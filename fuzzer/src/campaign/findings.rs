@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use super::news::News;
+use super::report::summarise;
 use super::{Campaign, ledger};
 use crate::corpus::Cost;
 use crate::coverage::PathSet;
-use crate::output::{Label, Origin, Shelf, unix_time};
+use crate::output::{BugSummary, Label, Origin, Shelf, unix_time};
 use crate::runner::Runner;
 use crate::team::Lock;
 use crate::text;
@@ -90,8 +91,8 @@ fn signal_of(run: &NativeRun) -> Option<i32> {
 
 impl Findings {
     /// The number of saved inputs that crash as `run` did; `None` if it did not.
-    fn group_of(&mut self, run: &NativeRun) -> Option<&mut usize> {
-        Some(self.groups.entry(run.bug()?).or_default())
+    fn saved_like(&self, run: &NativeRun) -> Option<usize> {
+        Some(self.groups.get(&run.bug()?).copied().unwrap_or(0))
     }
 
     /// Whether noting a run would change any later decision.
@@ -183,7 +184,7 @@ impl<R: Runner> Campaign<'_, R> {
             native = self.replay(input).pop().unwrap_or(native);
         }
         let hits = self.runner.hits();
-        if let Some(&mut saved) = self.findings.group_of(&native) {
+        if let Some(saved) = self.findings.saved_like(&native) {
             // Without coverage the inputs of a group are alike, and without a place only paths tell bugs apart.
             let has_room = !hits.is_empty() && (saved < KEPT_PER_GROUP || native.fault.is_none());
             if keep_any || saved == 0 || has_room {
@@ -195,6 +196,16 @@ impl<R: Runner> Campaign<'_, R> {
             self.note_failure(Failure::Unconfirmed(signal))?;
         }
         Ok(native)
+    }
+
+    /// Counts a saved input with the bug of `run`, if that crashed. It `is_new` unless an earlier session saved it.
+    fn tell_bug(&mut self, run: &NativeRun, is_new: bool) -> Result<()> {
+        run.bug().map_or(Ok(()), |Bug(bug)| self.tell(News::Bug(bug, summarise(run, is_new)), &[]))
+    }
+
+    pub(super) fn note_bug(&mut self, bug: Bug, summary: BugSummary) {
+        *self.findings.groups.entry(bug.clone()).or_default() += 1;
+        self.reporter.note_summary(bug, summary);
     }
 
     /// The runs that crash, of a few under the machine's own conditions.
@@ -211,13 +222,11 @@ impl<R: Runner> Campaign<'_, R> {
         let (shelf, signal) =
             signal_of(native).map_or((Shelf::Unconfirmed, signal), |it| (Shelf::Crashes, it));
         let Some((id, path)) = self.save_finding(shelf, input, Some(signal), origin)? else { return Ok(()) };
-        let label = match self.findings.group_of(native) {
-            None => "tracer-only",
-            Some(saved) => {
-                *saved += 1;
-                self.reporter.note_bug(native, true);
-                if self.replay(input).len() == REPLAYS { "confirmed" } else { "flaky" }
-            }
+        self.tell_bug(native, true)?;
+        let label = match shelf {
+            Shelf::Unconfirmed => "tracer-only",
+            _ if self.replay(input).len() == REPLAYS => "confirmed",
+            _ => "flaky",
         };
         let (signal, replay) = (text::signal(signal), self.folder.replay_command(&path));
         let place = describe_place(native);
@@ -309,10 +318,7 @@ impl<R: Runner> Campaign<'_, R> {
                 self.tell(News::StillCrashes, &[])?;
                 self.note_failure(Failure::Crash(signal))?;
                 let native = self.runner.confirm(input, self.native_limit())?;
-                if let Some(saved) = self.findings.group_of(&native) {
-                    *saved += 1;
-                    self.reporter.note_bug(&native, false);
-                }
+                self.tell_bug(&native, false)?;
             }
             (Shelf::Unconfirmed, Outcome::Crashed(signal)) => {
                 self.note_failure(Failure::Unconfirmed(signal))?;

@@ -9,14 +9,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use forksrv::{Hit, MAX_INPUT_LEN};
+use forksrv::{Bug, Hit, MAX_INPUT_LEN};
 use serde::{Deserialize, Serialize};
 
 use super::{Campaign, admission, deterministic, dry_run, findings, heap, trim};
 use crate::coverage::cell;
 use crate::inputs;
 use crate::mutate::TokenSource;
-use crate::output::{Label, Shelf, id_of};
+use crate::output::{BugSummary, Label, Shelf, id_of};
 use crate::runner::Runner;
 use crate::team::{FiledHits, Held, Lock, Pen};
 
@@ -33,6 +33,8 @@ pub(super) enum News {
     /// A worker has died between saving a queue file and telling of it.
     Orphan(OsString),
     Failed(findings::Failure),
+    /// A saved crash has this bug.
+    Bug(String, BugSummary),
     /// A crash of an earlier session has been seen again.
     StillCrashes,
     HeapError(heap::SavedError),
@@ -126,6 +128,7 @@ impl<R: Runner> Campaign<'_, R> {
                 self.findings.has_crash |= shelf == Shelf::Crashes;
             }
             News::Failed(failure) => self.findings.note(failure, enclosed.hits),
+            News::Bug(bug, summary) => self.note_bug(Bug(bug), summary),
             News::StillCrashes => self.findings.has_crash = true,
             News::Orphan(path) => {
                 id_of(path.as_ref()).into_iter().for_each(|id| self.folder.note_saved(Shelf::Queue, id));

@@ -13,6 +13,7 @@ use crate::output::{
     BugSummary, History, Label, Origin, PUBLISH_PERIOD, Pace, Shelf, Stats, TICK, unix_time,
 };
 use crate::runner::Runner;
+use crate::team;
 use crate::triage::{describe_kind, describe_place};
 
 /// When to report, and the figures that only reports need. Times are readings of the runner's clock.
@@ -67,11 +68,7 @@ impl Reporter {
         now >= self.next_tick
     }
 
-    /// For a run that has crashed. Its bug `is_new` unless an earlier session saved it.
-    pub fn note_bug(&mut self, run: &NativeRun, is_new: bool) {
-        run.bug().into_iter().for_each(|bug| self.note_summary(bug, summarise(run, is_new)));
-    }
-
+    /// Lists each bug once.
     pub fn note_summary(&mut self, bug: Bug, summary: BugSummary) {
         if self.known_bugs.insert(bug) {
             self.bugs.push(summary);
@@ -114,8 +111,12 @@ impl<'c, R: Runner> Campaign<'c, R> {
 
     pub(super) fn publish(&mut self) -> Result<()> {
         self.reporter.next_publish = self.now + PUBLISH_PERIOD;
-        // The supervisor does it for several.
-        if self.team.seat().is_none() { self.folder.publish(&self.stats()) } else { Ok(()) }
+        if self.team.seat().is_none() {
+            return self.folder.publish(&self.stats());
+        }
+        // The supervisor publishes for several.
+        team::return_free_memory();
+        Ok(())
     }
 
     pub(super) fn count_all_runs(&mut self) {

@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering;
 
 use anyhow::{Result, ensure};
 use collafl_tables::Cache;
-use forksrv::{Config, Sandbox, SandboxKind, Target};
+use forksrv::{Config, Program, Sandbox, SandboxKind, Target};
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
 
 use super::fuzz::{Args, start_runner};
 use crate::campaign::{Campaign, Settings, Source};
@@ -28,6 +29,12 @@ pub struct Briefing {
     dictionary: Vec<Box<[u8]>>,
     extension: Option<OsString>,
     random_seed: u64,
+    program_hash: u64,
+}
+
+fn program_hash(target: &Target) -> Result<u64> {
+    let program = Program::resolve(target)?;
+    Ok(XxHash3_64::oneshot(&std::fs::read(program.root().on_host(program.path()))?))
 }
 
 impl Briefing {
@@ -38,6 +45,7 @@ impl Briefing {
             dictionary: settings.search.tokens.of(TokenSource::Dictionary).into(),
             extension: config.target.extension.clone(),
             random_seed: settings.random_seed,
+            program_hash: program_hash(&config.target)?,
         })
     }
 }
@@ -76,6 +84,11 @@ fn work(args: &Args, link: &'static Link) -> Result<Ending> {
     }
     let mut config = args.config();
     (config.cpu, config.target.extension) = (Some(seat.core), briefing.extension);
+    // Its slots would mean other edges than the others' do.
+    ensure!(
+        seat.serial < seat.workers as u64 || program_hash(&config.target)? == briefing.program_hash,
+        "the target has changed during the campaign; the same command resumes with the new one"
+    );
     let (mut folder, legacy) = OutputFolder::take_over(briefing.folder, seat.number, config.target.clone());
     config.cache = cache_for_several(folder.instance());
     if let Some(log) = team.slot_log() {

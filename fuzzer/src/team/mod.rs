@@ -181,3 +181,9 @@ impl Team {
         }
     }
 }
+
+/// Loading the observer and laying out code leave megabytes free within the heap, which many workers cannot spare.
+pub fn return_free_memory() {
+    // SAFETY: it has no preconditions.
+    unsafe { nix::libc::malloc_trim(0) };
+}

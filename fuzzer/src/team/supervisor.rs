@@ -73,6 +73,7 @@ struct Supervisor<'a, B> {
 /// Runs the campaign, and returns its final figures. They are written out after an error too.
 pub fn run(plan: Plan<impl Serialize>, folder: &OutputFolder, show: &mut dyn FnMut(Stats)) -> Result<Stats> {
     plan.staff.unpin()?;
+    super::return_free_memory();
     let in_memory = |name| memfd_create(name, MemfdFlags::CLOEXEC).map(File::from);
     let journal = tempfile::tempfile_in(folder.instance())
         .with_context(|| format!("cannot make a file in {}", text::path(folder.instance())))?;
