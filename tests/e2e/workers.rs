@@ -59,6 +59,8 @@ fn each_find_is_new_to_all_workers_and_the_figures_are_totals() {
         let edges = BTreeSet::from_iter(seen.iter().map(|(slot, _)| slot));
         assert_eq!(campaign.count("edges_found"), edges.len() as u64);
         assert_gapless(&campaign, "queue", "corpus_count");
+        let summary = String::from_utf8_lossy(&output.stdout);
+        assert!(summary.contains(&format!("corpus: {} in", campaign.count("corpus_count"))), "{summary}");
         assert!(campaign.count("corpus_found") > 5 && campaign.count("workers") == 3);
 
         let (stats, done) = (campaign.stats(), campaign.count("execs_done"));

@@ -71,6 +71,14 @@ impl OutputFolder {
         }
     }
 
+    /// Counts what the workers have saved.
+    pub fn take_back(&mut self) -> Result<()> {
+        for shelf in Shelf::ALL {
+            self.uncounted(shelf)?.into_iter().for_each(|(id, _)| self.note_saved(shelf, id));
+        }
+        Ok(())
+    }
+
     /// The files on a shelf that are newer than all that have been counted.
     pub fn uncounted(&self, shelf: Shelf) -> Result<Vec<(u32, PathBuf)>> {
         let numbered = self.files(shelf)?.into_iter().filter_map(|path| Some((id_of(&path)?, path)));

@@ -71,7 +71,11 @@ struct Supervisor<'a, B> {
 }
 
 /// Runs the campaign, and returns its final figures. They are written out after an error too.
-pub fn run(plan: Plan<impl Serialize>, folder: &OutputFolder, show: &mut dyn FnMut(Stats)) -> Result<Stats> {
+pub fn run(
+    plan: Plan<impl Serialize>,
+    folder: &mut OutputFolder,
+    show: &mut dyn FnMut(Stats),
+) -> Result<Stats> {
     plan.staff.unpin()?;
     super::return_free_memory();
     let in_memory = |name| memfd_create(name, MemfdFlags::CLOEXEC).map(File::from);
@@ -115,6 +119,7 @@ pub fn run(plan: Plan<impl Serialize>, folder: &OutputFolder, show: &mut dyn FnM
             show(stats);
         }
     }
+    it.stop_if_failed(folder.take_back());
     let stats = it.totals.sum(clock(), board.runs.0.load(Relaxed));
     if let Some(stats) = &stats {
         it.stop_if_failed(folder.publish(stats));
