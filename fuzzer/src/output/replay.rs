@@ -9,7 +9,9 @@ use forksrv::{MAX_INPUT_LEN, Target};
 use super::client;
 use crate::{inputs, text};
 
-const VALGRIND: &str = "valgrind -q --trace-children=yes --error-exitcode=99";
+/// It stops at the first bad access, since a daemon would otherwise run on.
+const VALGRIND: &str =
+    "valgrind -q --trace-children=yes --undef-value-errors=no --exit-on-first-error=yes --error-exitcode=99";
 
 /// One word for a shell that stands for exactly these bytes, and cannot steer a terminal.
 pub fn quote(word: impl AsRef<OsStr>) -> String {
