@@ -8,6 +8,7 @@ import json
 import os
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import time
@@ -19,6 +20,9 @@ from pathlib import Path
 
 SILENCE = 0.3
 """A message that has had no reply after this many seconds is taken to have none."""
+
+LOST_AFTER = struct.pack("ll", 0, 50_000)
+"""A `timeval`."""
 
 PREPARE = """
 ip link set lo up
@@ -69,6 +73,8 @@ class Daemon:
         with socket.socket(type=self.kind) as client:
             if patience:
                 client.settimeout(patience)
+            elif self.kind == socket.SOCK_DGRAM:
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, LOST_AFTER)
             client.connect(self.address)
             for message in conversation:
                 client.send(message.data)
@@ -83,12 +89,13 @@ class Daemon:
                     while client.recv(1 << 16):
                         pass
 
-    def talk_when_ready(self, conversation: list[Message], patience: float | None = None) -> None:
+    def talk_when_ready(self, conversation: list[Message]) -> None:
         """Knocks until the daemon is there."""
         deadline = time.monotonic() + 10
         while time.monotonic() < deadline:
-            with suppress(ConnectionRefusedError):
-                return self.talk(conversation, patience)
+            # A datagram that comes in the midst of start-up may be dropped.
+            with suppress(ConnectionRefusedError, BlockingIOError):
+                return self.talk(conversation)
             time.sleep(0.0005)
         raise TimeoutError(f"{self.command[0]} did not open its socket")
 
@@ -120,8 +127,9 @@ def main() -> None:
     os.chdir("/run/cwd")
     daemon = Daemon(listen, command)
     daemon.start()
+    daemon.talk_when_ready(seeds[0][:1])
     for seed in seeds:
-        daemon.talk_when_ready(seed, SILENCE)
+        daemon.talk(seed, SILENCE)
     reconnecting = rate(daemon.talk, seeds, int(seconds))
     daemon.stop()
     print(json.dumps([reconnecting, rate(daemon.restart_and_talk, seeds, int(seconds))]))
