@@ -14,6 +14,11 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+/* Whether spin, doze and bulk exist. A campaign spends most of its time on them. */
+#ifndef SLOW_COMMANDS
+#define SLOW_COMMANDS 1
+#endif
+
 struct client {
     int in, out;
     int datagrams; /* Whether it is the bound socket, and each message brings its own peer. */
@@ -93,12 +98,12 @@ static enum served serve_message(struct client *client) {
         say(client, "bye\n");
         return client->datagrams ? ANSWERED : CLOSED;
     }
-    if (!memcmp(message, "spin", 4))
+    if (SLOW_COMMANDS && !memcmp(message, "spin", 4))
         for (;;)
             __asm__ volatile("");
-    if (!memcmp(message, "doze", 4))
+    if (SLOW_COMMANDS && !memcmp(message, "doze", 4))
         usleep(2000);
-    if (!memcmp(message, "bulk", 4) && !client->datagrams) {
+    if (SLOW_COMMANDS && !memcmp(message, "bulk", 4) && !client->datagrams) {
         memset(message, '.', sizeof message);
         for (int part = 0; part < 256; part++)
             reply(client, message, sizeof message);

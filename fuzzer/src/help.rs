@@ -127,7 +127,7 @@ mod tests {
                 help.lines().map(str::trim).filter(|line| line.starts_with("ptfuzz ")).collect();
             assert!(!examples.is_empty(), "{} has none in help.rs", command.get_name());
             for example in examples {
-                let words = shlex::split(example.split(['>', '|']).next().unwrap()).unwrap();
+                let words = shlex::split(example.split(['>', '|', '&']).next().unwrap()).unwrap();
                 let matches = grammar()
                     .try_get_matches_from(words)
                     .unwrap_or_else(|error| panic!("{example}: {error}"));

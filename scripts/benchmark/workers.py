@@ -140,6 +140,15 @@ def measure(rig: Rig, options: argparse.Namespace) -> tuple[list[float], list[st
     return ratios, [f"{one.rate:.0f}", *rest]
 
 
+def measure_pair(rig: Rig, options: argparse.Namespace) -> list[str]:
+    """One program's row for -j 1 and -j 2 alone."""
+    with folder_in_memory() as scratch:
+        rig.fuzz(2, str(seeds.write(rig.program.name, options.work)), scratch / "first")
+        one, two = (rig.resume(workers, scratch / "first") for workers in (1, 2))
+    ratios = (two.rate / one.rate, two.late_rate / one.late_rate)
+    return [rig.program.name, f"{one.rate:.0f}", f"{two.rate:.0f}", *(f"{ratio:.2f}" for ratio in ratios)]
+
+
 def run(arguments: Sequence[str]) -> None:
     """Prints a row for each program."""
     parser = argparse.ArgumentParser(prog="scripts/bench workers", description=__doc__)
@@ -147,6 +156,7 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--entries", type=positive, default=20_000, help="of the large corpus (default: %(default)s)"
     )
+    parser.add_argument("--pair", action="store_true", help="compare only -j 2 with -j 1")
     options = parser.parse_args(arguments)
     others = sorted(os.sched_getaffinity(0) - {options.core})
     if not others:
@@ -155,12 +165,12 @@ def run(arguments: Sequence[str]) -> None:
     install_packages([program.package for program in programs])
     ptfuzz, cores = ptfuzz_executable(options), f"{others[0]},{options.core}"
     options.work.mkdir(parents=True, exist_ok=True)
-    results = {
-        program.name: measure(
-            Rig(ptfuzz, program, cores, options.seconds, options.work / "workers.log"), options
-        )
-        for program in programs
-    }
+    rigs = [Rig(ptfuzz, each, cores, options.seconds, options.work / "workers.log") for each in programs]
+    if options.pair:
+        header = ["program", "runs/s at -j 1", "at -j 2", "-j 2 / -j 1", "in the second half"]
+        print_table(f"Two workers, {options.seconds} s", header, [measure_pair(rig, options) for rig in rigs])
+        return
+    results = {rig.program.name: measure(rig, options) for rig in rigs}
     rows = [[name, *(f"{ratio:.2f}" for ratio in ratios), *rest] for name, (ratios, rest) in results.items()]
     medians = [
         statistics.median(column) for column in zip(*(ratios for ratios, _ in results.values()), strict=True)

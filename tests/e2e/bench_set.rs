@@ -44,6 +44,11 @@ fn any_corpus() {
     });
 }
 
+/// Whether a program that writes without blocking, as xz does, finds the pipe full is chance.
+fn may_fill_pipe(run: &Run) -> bool {
+    run.stdout.len().max(run.stderr.len()) > 1 << 16
+}
+
 fn assert_faithful(subject: &Subject, files: &[PathBuf], modes: &[Mode], native: impl Fn(&[u8]) -> Run) {
     assert!(!files.is_empty() && !modes.is_empty());
     let inputs: Vec<Vec<u8>> = files.iter().map(|file| fs::read(file).unwrap()).collect();
@@ -66,7 +71,7 @@ fn assert_faithful(subject: &Subject, files: &[PathBuf], modes: &[Mode], native:
                 let (first_mode, first_digest) = *first_bitmaps[index].get_or_insert((mode, digest));
                 if edges.is_empty() {
                     difference.get_or_insert("no coverage".to_owned());
-                } else if digest != first_digest {
+                } else if digest != first_digest && !may_fill_pipe(&natives[index]) {
                     difference.get_or_insert(format!("the bitmap is not that of {first_mode}"));
                 }
             }

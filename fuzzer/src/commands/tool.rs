@@ -41,9 +41,12 @@ pub fn optional_target(arg: Arg) -> Arg {
 /// The target on the command line, or else that of the campaign which holds `input`. In that case this process
 /// moves to the campaign's working folder, so `paths` are made absolute.
 pub fn config_for(options: TargetOptions, input: &Path, paths: &mut [&mut PathBuf]) -> Result<Config> {
+    // Loading the observer takes longer than a small job, and in a sandbox every process has an agent.
+    let lighten =
+        |config: Config| Config { no_observer: config.no_observer || !config.target.no_sandbox, ..config };
     let config = options.into_config();
     if !config.target.program.is_empty() {
-        return Ok(config);
+        return Ok(lighten(config));
     }
     let campaign = SavedCampaign::around(input).with_context(|| {
         format!(
@@ -55,11 +58,8 @@ pub fn config_for(options: TargetOptions, input: &Path, paths: &mut [&mut PathBu
         **path = std::path::absolute(&**path)?;
     }
     let recorded = campaign.enter()?;
-    Ok(Config {
-        tracer: config.tracer.or(recorded.tracer),
-        reset: config.reset.or(recorded.reset),
-        ..recorded
-    })
+    let (tracer, reset) = (config.tracer.or(recorded.tracer), config.reset.or(recorded.reset));
+    Ok(lighten(Config { tracer, reset, ..recorded }))
 }
 
 /// Fails if `output` is one of the inputs, the program, or a file that its arguments name.

@@ -31,8 +31,10 @@ use crate::output::Stats;
 
 /// The most runs that a worker takes at a time from those that `-E` allows.
 const MAX_GRANT: u64 = 1024;
-/// Nanoseconds for which a worker keeps a core that others wait for.
+/// Nanoseconds for which a worker keeps a core that one other waits for. With more it keeps the core for much longer,
+/// since each turn begins with translating the code that the others have reached meanwhile.
 const SLICE: u64 = 100_000_000;
+const LONGEST_SLICE: u64 = 10_000_000_000;
 
 /// A worker's place, which its replacement takes over.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -42,8 +44,8 @@ pub struct Seat {
     /// How many workers were started before this one.
     pub serial: u64,
     pub core: usize,
-    /// Other workers have the same core.
-    pub takes_turns: bool,
+    /// How many other workers have the same core.
+    pub rivals: u64,
     /// The clock at the start of the session.
     pub started: u64,
     supervisor: u32,
@@ -157,19 +159,20 @@ impl Team {
     /// Whether it is another worker's turn on this core.
     pub fn must_give_way(&self, now: u64) -> bool {
         let is_due = |member: &Member| member.slice.as_ref().is_none_or(|&(_, end)| now >= end);
-        self.0.as_ref().is_some_and(|member| member.seat.takes_turns && is_due(member))
+        self.0.as_ref().is_some_and(|member| member.seat.rivals > 0 && is_due(member))
     }
 
     /// Lets all who wait for this worker's core go first. It must hold no lock that they might wait for.
     ///
     /// Left to the kernel, a run would wait for the core for longer than its time limit, and lose its caches.
     pub fn give_way(&mut self) -> Result<()> {
-        let Some(member) = self.0.as_mut().filter(|member| member.seat.takes_turns) else { return Ok(()) };
+        let Some(member) = self.0.as_mut().filter(|member| member.seat.rivals > 0) else { return Ok(()) };
         member.slice = None;
         // Without the first lock, this worker would have the second again before a waiter has woken.
         let _next = member.locks.wait_for(Lock::NextOnCore(member.seat.core as u32))?;
         let core = member.locks.wait_for(Lock::Core(member.seat.core as u32))?;
-        member.slice = Some((core, crate::runner::clock() + SLICE));
+        member.slice =
+            Some((core, crate::runner::clock() + LONGEST_SLICE.min(SLICE * member.seat.rivals.pow(2))));
         Ok(())
     }
 

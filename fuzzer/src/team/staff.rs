@@ -30,10 +30,10 @@ impl Staff {
         self.cores.first().map(|core| core.number)
     }
 
-    /// The core of the worker in `seat`, and whether another has it too.
-    pub(super) fn core_of(&self, seat: usize) -> (usize, bool) {
+    /// The core of the worker in `seat`, and how many others have it too.
+    pub(super) fn core_of(&self, seat: usize) -> (usize, u64) {
         let first_seat = seat % self.cores.len();
-        (self.cores[first_seat].number, first_seat + self.cores.len() < self.workers)
+        (self.cores[first_seat].number, ((self.workers - 1 - first_seat) / self.cores.len()) as u64)
     }
 
     pub(super) fn unpin(&self) -> Result<()> {

@@ -150,13 +150,13 @@ impl<B: Serialize> Supervisor<'_, B> {
             }
             let _ = events.send((number, None));
         })?;
-        let (core, takes_turns) = staff.core_of(number);
+        let (core, rivals) = staff.core_of(number);
         let seat = Seat {
             number,
             serial: self.hired,
             workers: staff.workers,
             core,
-            takes_turns,
+            rivals,
             started: self.started,
             supervisor: std::process::id(),
         };
