@@ -16,12 +16,15 @@ const GAP_BEFORE: u64 = PAGE;
 const GAP_AFTER: u64 = 4 * PAGE;
 /// Each live block is a mapping, and the kernel allows a process 65,530.
 const MAX_PAGED: u64 = 30_000;
+/// A program that the target executes gets no more in all. An interpreter would take many seconds to start.
+const MAX_PAGED_IN_HELPER: u64 = 2_000;
 /// A larger block gets pages in any case.
 const MAX_PACKED_SIZE: u64 = 16 * PAGE;
 /// From this size on, an ordinary `malloc` could have failed too.
 const HUGE: u64 = 1 << 30;
 
 static HAS_TABLES: AtomicBool = AtomicBool::new(false);
+static IS_HELPER: AtomicBool = AtomicBool::new(false);
 static LIVE_PAGED: AtomicU64 = AtomicU64::new(0);
 
 /// Ends a run that has outgrown the allocator. Failing an ordinary request instead could lead to a false report.
@@ -40,6 +43,7 @@ fn map_tables() {
             give_up();
         }
     }
+    IS_HELPER.store(!machine::leads_session(), Relaxed);
     HAS_TABLES.store(true, Release);
 }
 
@@ -88,7 +92,10 @@ pub fn allocate(size: u64, alignment: u64, caller: u64) -> u64 {
         return 0;
     }
     map_tables();
-    let is_packed = LIVE_PAGED.load(Relaxed) >= MAX_PAGED && size + alignment <= MAX_PACKED_SIZE;
+    let ever_paged = || PAGED.unpack(word(PAGED.cursor()).load(Relaxed)).0;
+    let is_out_of_pages = LIVE_PAGED.load(Relaxed) >= MAX_PAGED
+        || IS_HELPER.load(Relaxed) && ever_paged() >= MAX_PAGED_IN_HELPER;
+    let is_packed = is_out_of_pages && size + alignment <= MAX_PACKED_SIZE;
     let zone = if is_packed { PACKED } else { PAGED };
     let (entry, start) = if is_packed {
         let (entry, slot) = reserve(zone, alignment + size.next_multiple_of(ALIGNMENT) + ALIGNMENT);

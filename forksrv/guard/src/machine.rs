@@ -44,6 +44,12 @@ pub unsafe fn unmap(range: Range<u64>) {
     unsafe { call(__NR_munmap, [range.start, range.end - range.start, 0, 0]) };
 }
 
+/// True of the process that the sandbox has started.
+pub fn leads_session() -> bool {
+    // SAFETY: they touch no memory.
+    unsafe { call(__NR_getsid, [0; 4]) == call(__NR_getpid, [0; 4]) }
+}
+
 pub fn yield_now() {
     // SAFETY: it touches no memory.
     unsafe { call(__NR_sched_yield, [0; 4]) };
