@@ -21,7 +21,8 @@ impl<R: Runner> Campaign<'_, R> {
         let partner_id = self.draw_partner(index, stock);
         let entry = &self.corpus.entries()[index];
         let Stock { parent, partner, joined: edited, recipes } = stock;
-        let (mut script, dice, stage) = (Script::new(parent, partner), &mut self.dice, self.stage);
+        let mut script = Script::new(parent, partner, self.length_limit.messages());
+        let (dice, stage) = (&mut self.dice, self.stage);
         for _ in 0..wanted.min(LITTER) {
             if mutants.is_full() {
                 return;

@@ -4,6 +4,10 @@ const FIRST_LIMIT: usize = 256;
 /// The limit doubles after this many fruitless runs for each of its bytes.
 const PATIENCE: u64 = 32;
 
+/// Each message costs a round through the daemon, so their number grows with the limit too, up to the maximum.
+const BYTES_PER_MESSAGE: usize = 32;
+const MAX_MESSAGES: usize = 32;
+
 /// The least and the greatest length, both included. `min` is at least 1.
 #[derive(Clone, Copy, Debug)]
 pub struct Lengths {
@@ -38,6 +42,11 @@ impl LengthLimit {
             self.limit *= 2;
             self.grown_at = runs;
         }
+    }
+
+    /// How many messages a conversation may grow to.
+    pub fn messages(&self) -> usize {
+        MAX_MESSAGES.min(self.limit / BYTES_PER_MESSAGE)
     }
 
     /// The lengths for mutants of an input of `len` bytes, which may always grow a little.

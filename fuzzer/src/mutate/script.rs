@@ -4,21 +4,20 @@ use forksrv::conversation::{SEPARATOR, messages};
 
 use crate::dice::Dice;
 
-/// A mutant has at most this many messages, unless its parent has more.
-const MAX_MESSAGES: usize = 32;
-
 /// The messages of the next mutant. They are borrowed, so an edit moves no bytes.
 pub struct Script<'a> {
     parent: Vec<&'a [u8]>,
     partner: Vec<&'a [u8]>,
     /// Never empty.
     order: Vec<&'a [u8]>,
+    /// A mutant has at most this many, unless its parent has more.
+    limit: usize,
 }
 
 impl<'a> Script<'a> {
-    pub fn new(parent: &'a [u8], partner: &'a [u8]) -> Self {
+    pub fn new(parent: &'a [u8], partner: &'a [u8], limit: usize) -> Self {
         let parent: Vec<_> = messages(parent).collect();
-        Self { order: parent.clone(), parent, partner: messages(partner).collect() }
+        Self { order: parent.clone(), parent, partner: messages(partner).collect(), limit }
     }
 
     /// Goes back to the parent's messages.
@@ -106,7 +105,7 @@ impl<'a> Script<'a> {
     }
 
     fn most(&self) -> usize {
-        MAX_MESSAGES.max(self.parent.len())
+        self.limit.max(self.parent.len())
     }
 }
 
@@ -122,7 +121,7 @@ mod tests {
 
     fn results(edit: impl Fn(&mut Script, &mut Dice) -> usize) -> BTreeSet<Vec<u8>> {
         let (parent, partner, mut dice) = (joined("a bc"), joined("X Y"), Dice::new(1));
-        let mut script = Script::new(&parent, &partner);
+        let mut script = Script::new(&parent, &partner, 32);
         let mut once = || {
             let mut mutant = Vec::new();
             script.reset();
@@ -146,19 +145,19 @@ mod tests {
     #[test]
     fn no_run_of_edits_passes_the_bound_or_names_a_missing_message() {
         let (parent, partner, mut dice) = (joined("a"), joined(&"long ".repeat(50)), Dice::new(2));
-        let (mut script, mut most) = (Script::new(&parent, &partner), 0);
+        let (mut script, mut most) = (Script::new(&parent, &partner, 32), 0);
         for _ in 0..20_000 {
             let place = if dice.one_in(50) { script.splice(&mut dice) } else { script.rearrange(&mut dice) };
             assert!(place < script.order.len() && !script.donor(&mut dice).is_empty());
             most = most.max(script.order.len());
         }
-        assert_eq!(most, MAX_MESSAGES);
+        assert_eq!(most, 32);
     }
 
     #[test]
     fn an_edit_stays_within_its_message() {
         let (parent, mut mutant) = (joined("ab cde f"), Vec::new());
-        let script = Script::new(&parent, &parent);
+        let script = Script::new(&parent, &parent, 32);
         assert_eq!([1, 2 + SEPARATOR.len() + 2, 99].map(|at| script.locate(at)), [Some(0), Some(1), None]);
         script.write(Some((1, b"new!")), &mut mutant);
         assert_eq!(mutant, joined("ab new! f"));
