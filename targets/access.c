@@ -1,6 +1,7 @@
 /* Gets at its input in every usual way, and prints what each one saw. */
 #include "sample.h"
 
+#include <stdint.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -42,9 +43,11 @@ int main(int argc, char **argv) {
     int fd = open_input(argc, argv), unread = -1;
     struct stat status;
     CHECK(fstat(fd, &status) == 0);
+    static char bytes[1 << 16];
+    show("up to the last offset", bytes, pread(fd, bytes, 1, INT64_MAX - 1));
+    show("beyond it", bytes, pread(fd, bytes, 1, INT64_MAX));
     by_mapping(fd, status.st_size);
 
-    static char bytes[1 << 16];
     show("read", bytes, read(fd, bytes, 3));
     show("pread", bytes, pread(fd, bytes, 5, 1));
     show("dup", bytes, read(dup(fd), bytes, 2));

@@ -84,6 +84,10 @@ impl Input {
 
     /// Copies up to `len` bytes from `offset` on, and moves `offset` past them.
     fn read(&self, to: u64, len: u64, offset: &mut u64) -> Reply {
+        // A parser that seeks to an offset from its input gets here.
+        if offset.checked_add(len).is_none_or(|end| end > i64::MAX as u64) {
+            return error(EINVAL);
+        }
         let len = len.min(self.len.saturating_sub(*offset));
         user::copy(to, self.address.wrapping_add(*offset), len as usize)?;
         *offset += len;
