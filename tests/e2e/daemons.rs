@@ -6,10 +6,10 @@ use forksrv::conversation::CLIENT_PORT;
 use forksrv::{Executor, Outcome, Target};
 
 use crate::support::command::Campaign;
-use crate::support::daemons::{STYLES, conversation, has_namespaces, server};
+use crate::support::daemons::{STYLES, conversation, has_namespaces, quick_server, server};
 use crate::support::mode::Mode;
 use crate::support::run::{AMPLE_TIME, start};
-use crate::support::sample::{build, sample};
+use crate::support::sample::sample;
 
 test_in_every_mode!(
     every_style_gives_each_message_its_reply,
@@ -190,7 +190,7 @@ fn a_fault_behind_three_messages_is_found_and_confirmed_in_every_style() {
         let campaign = Campaign::new(&["aaaa"]);
         let mut options = vec!["--listen", "tcp:80", "--until-crash", "-E", "300000"];
         options.extend(["--activation", activation].into_iter().filter(|_| !activation.is_empty()));
-        campaign.finish(&options, &build("server", &["server.c", "-DSLOW_COMMANDS=0"]), &arguments);
+        campaign.finish(&options, &quick_server(), &arguments);
         assert_eq!(campaign.finds("crashes").len(), 1, "{arguments:?}");
     }
 }

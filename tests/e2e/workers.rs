@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::support::command::{Campaign, files_in};
-use crate::support::daemons::has_namespaces;
+use crate::support::daemons::{has_namespaces, quick_server};
 use crate::support::mode::Mode;
 use crate::support::processes::{MARK, marked, wait_until};
 use crate::support::run::{AMPLE_TIME, Subject};
@@ -234,10 +234,10 @@ fn each_worker_has_its_own_daemon_on_the_same_port() {
     let (campaign, arguments) =
         (Campaign::new(&["ptfuzz conversation\n\"HI\"\n\"ID\"\n\"GN\"\n"]), ["epoll", "tcp:7777"]);
     let options = ["-j2", "-t5000", "--listen", "tcp:7777", "-D", "--until-crash", "-E3000000"];
-    let refused = campaign.run(&[&options[..], &["--no-sandbox"]].concat(), &sample("server"), &arguments);
+    let refused = campaign.run(&[&options[..], &["--no-sandbox"]].concat(), &quick_server(), &arguments);
     assert!(String::from_utf8_lossy(&refused.stderr).contains("leave out -j"), "{refused:?}");
     if has_namespaces() {
-        campaign.finish(&options, &sample("server"), &arguments);
+        campaign.finish(&options, &quick_server(), &arguments);
         assert_eq!(ids(&campaign, "crashes"), [0]);
     }
 }

@@ -1,9 +1,11 @@
 //! The sample server, and how to talk to it.
 
+use std::path::PathBuf;
+
 use forksrv::conversation::SEPARATOR;
 use forksrv::{Activation, Sandbox, SandboxKind, Target};
 
-use super::sample::sample;
+use super::sample::{build, sample};
 use super::skip;
 
 /// Every style of `targets/server.c` that opens or is passed a listening socket.
@@ -12,6 +14,11 @@ pub const STYLES: [&str; 9] =
 
 pub fn conversation<M: AsRef<[u8]>>(messages: &[M]) -> Vec<u8> {
     messages.iter().map(M::as_ref).collect::<Vec<_>>().join(&SEPARATOR[..])
+}
+
+/// The sample server without its slow commands, on which a campaign would spend its time.
+pub fn quick_server() -> PathBuf {
+    build("server", &["server.c", "-DSLOW_COMMANDS=0"])
 }
 
 /// The sample server with these arguments, activated if they name inetd or systemd.
