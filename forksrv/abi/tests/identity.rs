@@ -1,5 +1,7 @@
 //! The model of credentials against the kernel, which keeps them for each thread.
 
+use std::io::{self, Write};
+
 use libc::c_long;
 use ptfuzz_abi::identity::Identity;
 use ptfuzz_abi::memory::{Fault, Memory};
@@ -127,7 +129,7 @@ fn random_calls_get_the_kernels_answers() {
             .all(|&(number, id)| kernel(number, [id, 0, 0], &mut { EMPTY }) == 0)
     };
     if !std::thread::spawn(may_change_ids).join().unwrap() {
-        return eprintln!("skipped: comparing with the kernel needs root");
+        return writeln!(io::stderr(), "SKIPPED: comparing with the kernel needs root").unwrap();
     }
     for seed in 0..500 {
         std::thread::spawn(move || compare(seed)).join().unwrap();

@@ -223,7 +223,7 @@ fn judge_signal(listener: BorrowedFd, session: Pid) -> Result<()> {
     let verdict = match request.data.args[if is_fcntl { 2 } else { 0 }] as i32 {
         0 => Ok(true),
         -1 | i32::MIN => Ok(false),
-        id => process::getsid(Pid::from_raw(id.abs())).map(|found| found == session),
+        id => sys::session_of(id.abs()).map(|found| found == Some(session)),
     };
     let (error, flags) = match verdict {
         Ok(true) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd, IntoRawFd, OwnedFd, RawFd};
 
 use rustix::io::{Errno, Result};
+use rustix::process::Pid;
 
 /// Makes system call `number`. Missing arguments are zero.
 ///
@@ -35,6 +36,13 @@ pub(super) unsafe fn syscall<const N: usize>(number: i64, given: [usize; N]) -> 
 /// The address of a value, as a system call's argument.
 pub(super) fn address<T: ?Sized>(value: *const T) -> usize {
     value.cast::<u8>().expose_provenance()
+}
+
+/// `None` if the session has no leader that the caller can see, as under a bare init or in a container.
+/// `rustix` takes that for impossible.
+pub(super) fn session_of(pid: i32) -> Result<Option<Pid>> {
+    // SAFETY: the call takes no pointer.
+    unsafe { syscall(libc::SYS_getsid, [pid as usize]) }.map(|session| Pid::from_raw(session as i32))
 }
 
 /// Sets the calling thread's blocked signals and returns the old set.

@@ -1,5 +1,6 @@
 //! Older kernels, whose Landlock covers less, imitated by asking this one for less.
 
+use std::io::{self, Write};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -30,7 +31,9 @@ int main(int argc, char **argv) {
 
 #[test]
 fn every_landlock_version_confines_signals_and_truncation() {
-    let Ok(newest) = policy::landlock_version() else { return eprintln!("skipped: no Landlock") };
+    let Ok(newest) = policy::landlock_version() else {
+        return writeln!(io::stderr(), "SKIPPED: this test needs Landlock").unwrap();
+    };
     let directory = tempfile::tempdir().unwrap();
     let [source, program, victim] = ["main.c", "main", "victim"].map(|name| directory.path().join(name));
     std::fs::write(&source, PROGRAM).unwrap();
@@ -47,4 +50,20 @@ fn every_landlock_version_confines_signals_and_truncation() {
         assert_eq!(std::fs::read(&victim).unwrap(), b"kept", "version {landlock}");
     }
     assert!(outsider.wait().unwrap().success());
+}
+
+/// In a new process id namespace the session's leader is out of sight, so `getsid` gives zero.
+#[test]
+fn the_same_holds_for_an_outsider_in_no_session() {
+    let in_namespace = || {
+        let mut unshare = Command::new("unshare");
+        unshare.args(["--map-root-user", "--pid", "--fork", "--mount-proc"]);
+        unshare
+    };
+    if !in_namespace().arg("true").output().is_ok_and(|probe| probe.status.success()) {
+        return writeln!(io::stderr(), "SKIPPED: this test needs user namespaces").unwrap();
+    }
+    let again = ["every_landlock_version", "--nocapture"];
+    let run = in_namespace().arg(std::env::current_exe().unwrap()).args(again).output().unwrap();
+    assert!(String::from_utf8_lossy(&run.stdout).contains("ok. 1 passed"), "{run:?}");
 }

@@ -7,6 +7,7 @@ mod native;
 mod preflight;
 mod support;
 
+use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -15,7 +16,7 @@ const NOBODY: u32 = 65534;
 #[test]
 fn all_of_this_holds_for_an_ordinary_user_too() {
     if !rustix::process::geteuid().is_root() {
-        return eprintln!("skipped: the second pass as another user needs root");
+        return writeln!(io::stderr(), "SKIPPED: the second pass as another user needs root").unwrap();
     }
     // The build directory may be closed to that user.
     let home = support::temporary();

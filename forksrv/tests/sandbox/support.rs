@@ -1,7 +1,7 @@
 //! Small targets, and the sandboxes to try them in.
 
 use std::ffi::OsStr;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -56,7 +56,7 @@ pub fn sandbox(target: &Target, kind: SandboxKind) -> Option<Sandbox> {
     };
     match Sandbox::with_kind(target, kind) {
         Err(Error::Setup { action, cause }) if !allowed || action == "use Landlock" => {
-            eprintln!("skipped: no {kind} sandbox here: cannot {action}: {cause}");
+            writeln!(io::stderr(), "SKIPPED: no {kind} sandbox here: cannot {action}: {cause}").unwrap();
             None
         }
         sandbox => Some(sandbox.unwrap()),
