@@ -77,8 +77,12 @@ pub enum Error {
          with an empty input"
     )]
     PlaceNotReached { place: Place, ending: String },
-    #[error("{path} read no input, but opened {sockets}; to fuzz it as a daemon, pass --listen {first}")]
-    ForgotListen { path: String, sockets: String, first: Listen },
+    #[error(
+        "{path} read no input, but opened {}; to fuzz it as a daemon, pass --listen {}",
+        listed(sockets),
+        listed(sockets.iter().take(1))
+    )]
+    ForgotListen { path: String, sockets: Vec<Listen> },
     #[error("{path} cannot be fuzzed: {why}")]
     Agent { path: String, why: String },
     #[error("the input has {0} bytes and the limit is {MAX_INPUT_LEN}; cut it shorter")]
@@ -106,8 +110,11 @@ fn advice_on(sockets: &[Listen]) -> String {
         return "check its arguments and configuration, or pass --activation if it is handed its socket"
             .into();
     }
-    let names: Vec<_> = sockets.iter().map(Listen::to_string).collect();
-    format!("give --listen a socket that it has opened: {}", names.join(", "))
+    format!("give --listen a socket that it has opened: {}", listed(sockets))
+}
+
+fn listed<'a>(sockets: impl IntoIterator<Item = &'a Listen>) -> String {
+    Vec::from_iter(sockets.into_iter().map(Listen::to_string)).join(", ")
 }
 
 fn titled(output: &str) -> String {

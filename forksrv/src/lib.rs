@@ -10,7 +10,9 @@ mod journal;
 mod listen;
 mod native;
 mod outcome;
+mod output;
 mod printable;
+mod procfs;
 mod program;
 pub mod pt;
 mod root;
@@ -33,6 +35,7 @@ pub use native::{
 };
 pub use outcome::{Hit, Outcome};
 pub use printable::{printable, printable_path, printable_tail};
+pub use procfs::ProcessStatus;
 pub use program::{Program, Unfit};
 pub use ptfuzz_abi::buckets::BUCKETS;
 pub use ptfuzz_abi::conversation;

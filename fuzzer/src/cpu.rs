@@ -6,6 +6,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::{fs, io};
 
 use anyhow::{Result, ensure};
+use forksrv::ProcessStatus;
 use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu};
 use nix::unistd::Pid;
 
@@ -93,19 +94,17 @@ fn claim_first(prefix: &str, cores: &[usize]) -> Option<Core> {
 fn pinned_processes() -> HashMap<usize, usize> {
     let mut counts = HashMap::new();
     for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let Ok(status) = fs::read(entry.path().join("status")) else { continue };
-        if let Some(core) = pinned_core(&String::from_utf8_lossy(&status)) {
+        if let Some(core) = pinned_core(&ProcessStatus::read(entry.path())) {
             *counts.entry(core).or_default() += 1;
         }
     }
     counts
 }
 
-fn pinned_core(status: &str) -> Option<usize> {
-    let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
+fn pinned_core(status: &ProcessStatus) -> Option<usize> {
     // Every core has pinned kernel threads, and those have no memory of their own.
-    field("VmSize:")?;
-    field("Cpus_allowed_list:")?.trim().parse().ok()
+    status.word("VmSize")?;
+    status.word("Cpus_allowed_list")?.parse().ok()
 }
 
 #[cfg(test)]
@@ -136,6 +135,7 @@ mod tests {
 
     #[test]
     fn only_user_processes_on_one_core_count_as_pinned() {
+        let pinned_core = |status: &str| pinned_core(&ProcessStatus(status.into()));
         assert_eq!(pinned_core("VmSize:\t 8 kB\nCpus_allowed_list:\t3\n"), Some(3));
         assert_eq!(pinned_core("VmSize:\t 8 kB\nCpus_allowed_list:\t0-3\n"), None);
         assert_eq!(pinned_core("Name:\tksoftirqd/3\nCpus_allowed_list:\t3\n"), None);

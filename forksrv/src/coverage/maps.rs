@@ -1,11 +1,11 @@
-//! Reading a process's executable mappings from `/proc`.
+//! A process's executable mappings, and the modules that they belong to.
 
-use std::ffi::OsStr;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
+
+use crate::procfs::Region;
 
 /// An executable mapping.
 #[derive(Debug, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub struct Mapping {
 
 /// None if the process has gone.
 pub fn executable_mappings(pid: Pid) -> Vec<Mapping> {
-    parse(&std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default())
+    executable_among(&Region::all_of(pid))
 }
 
 /// Whether the user's `name` means this file: its name, or that up to a dot, as `libxml2` for `libxml2.so.2`.
@@ -29,46 +29,22 @@ pub fn is_named(path: &Path, name: &str) -> bool {
     file.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
-fn parse(text: &[u8]) -> Vec<Mapping> {
+fn executable_among(regions: &[Region]) -> Vec<Mapping> {
     let mut mappings = Vec::new();
     // The file that is being listed, its lowest address, and its latest offset.
-    let mut module: (&[u8], u64, u64) = (&[], 0, 0);
-    for (range, permissions, offset, name) in text.split(|&byte| byte == b'\n').filter_map(fields) {
-        let is_file = name.starts_with(b"/");
-        if is_file {
-            let continues = name == module.0 && offset >= module.2;
-            module = (name, if continues { module.1 } else { range.start }, offset);
+    let mut module = (Path::new(""), 0, 0);
+    for region in regions {
+        if region.is_file() {
+            let continues = region.name == module.0 && region.offset >= module.2;
+            module = (&region.name, if continues { module.1 } else { region.range.start }, region.offset);
         }
-        if let [_, write, b'x', sharing] = *permissions {
-            let changeable = write == b'w' || sharing == b's' || !is_file;
-            let file = is_file.then(|| (unescaped(name), module.1));
-            mappings.push(Mapping { range, changeable, file });
+        if region.is_executable {
+            let changeable = region.is_writable || region.is_shared || !region.is_file();
+            let file = region.is_file().then(|| (region.name.clone(), module.1));
+            mappings.push(Mapping { range: region.range.clone(), changeable, file });
         }
     }
     mappings
-}
-
-/// The kernel writes a newline in a path as `\012`, and escapes nothing else.
-fn unescaped(mut name: &[u8]) -> PathBuf {
-    let mut path = Vec::new();
-    while let [first, rest @ ..] = name {
-        let (byte, rest) = name.strip_prefix(br"\012").map_or((*first, rest), |rest| (b'\n', rest));
-        path.push(byte);
-        name = rest;
-    }
-    OsStr::from_bytes(&path).into()
-}
-
-/// Range, permissions, offset and name.
-type Fields<'a> = (Range<u64>, &'a [u8], u64, &'a [u8]);
-
-/// Splits `start-end permissions offset device inode name`.
-fn fields(line: &[u8]) -> Option<Fields<'_>> {
-    let hex = |digits: &[u8]| u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut bounds = fields.next()?.split(|&byte| byte == b'-');
-    let range = hex(bounds.next()?)?..hex(bounds.next()?)?;
-    Some((range, fields.next()?, hex(fields.next()?)?, fields.nth(2).unwrap_or_default().trim_ascii_start()))
 }
 
 #[cfg(test)]
@@ -89,6 +65,6 @@ mod tests {
             Mapping { range: 0x4000..0x5000, changeable: true, file: None },
             Mapping { range: 0x6000..0x7000, changeable: false, file: file(0x5000) },
         ];
-        assert_eq!(parse(text), expected);
+        assert_eq!(executable_among(&Region::all_in(text)), expected);
     }
 }

@@ -32,7 +32,7 @@ pub use self::watch::Observing;
 use self::watch::Watch;
 use crate::coverage::{Coverage, Ending, TraceStats, Verdict};
 use crate::pt::TracedCode;
-use crate::{Config, Error, Hit, MAX_INPUT_LEN, Outcome, Output, Reset, Sandbox, Tracer};
+use crate::{Config, Error, Hit, MAX_INPUT_LEN, Outcome, Output, ProcessStatus, Reset, Sandbox, Tracer};
 
 /// How often one input is run in the hope of a whole trace.
 const MAX_ATTEMPTS: u32 = 8;
@@ -299,12 +299,7 @@ impl Executor {
 
     /// The largest resident size that the target's current worker has had, in bytes.
     pub fn peak_memory(&self) -> u64 {
-        let peak = |pid: Pid| {
-            let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
-            let status = String::from_utf8_lossy(&status);
-            let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-            line.split_whitespace().next()?.parse::<u64>().ok()
-        };
+        let peak = |pid: Pid| ProcessStatus::read(format!("/proc/{pid}")).number("VmHWM");
         peak(self.session.worker).max(peak(self.session.server())).unwrap_or(0) << 10
     }
 }

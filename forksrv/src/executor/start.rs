@@ -7,7 +7,7 @@ use ptfuzz_abi::mailbox::End;
 use super::session::{EarlyForks, Lost, Session};
 use super::watch::Watch;
 use crate::printable::printable_path;
-use crate::{Config, Error, Listen, Native, Sandbox, Tracer, printable_tail};
+use crate::{Config, Error, Native, Sandbox, Tracer, printable_tail};
 
 /// How long the target may take to get to its input.
 pub const START_LIMIT: Duration = Duration::from_secs(10);
@@ -30,7 +30,7 @@ pub fn start_session(
     let sockets = session.sockets();
     let ending = match stop {
         _ if config.target.listen.is_none() && !sockets.is_empty() => {
-            return Err(Error::ForgotListen { path, first: sockets[0].clone(), sockets: list(&sockets) });
+            return Err(Error::ForgotListen { path, sockets });
         }
         _ if session.early_forks == EarlyForks::Made => {
             let watch = session.watch.take();
@@ -68,9 +68,4 @@ pub fn start_session(
     } else {
         Error::InputNotRead { path, ending, stderr }
     })
-}
-
-fn list(sockets: &[Listen]) -> String {
-    let names: Vec<_> = sockets.iter().map(Listen::to_string).collect();
-    if names.is_empty() { "no socket".into() } else { names.join(", ") }
 }

@@ -3,7 +3,7 @@
 use nix::unistd::Pid;
 use ptfuzz_abi::crash::SignalFrame;
 
-use crate::ProcessMemory;
+use crate::{ProcessMemory, ProcessStatus};
 
 /// A signal of the kinds that count as a crash, or zero for an exit that counts as one.
 #[derive(Clone, Copy)]
@@ -39,9 +39,5 @@ impl Handler {
 
 /// Whether the process has a handler for `signal`.
 pub(super) fn is_caught(pid: Pid, signal: i32) -> bool {
-    let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let caught =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigCgt:")?.trim(), 16).ok());
-    caught.is_some_and(|set| set >> (signal - 1) & 1 != 0)
+    ProcessStatus::read(format!("/proc/{pid}")).has_signal("SigCgt", signal)
 }

@@ -23,8 +23,9 @@ pub use self::autopsy::{Access, AccessKind, Cause, Crash, FaultPlace, HeapBlock,
 use self::autopsy::{Autopsy, Lead};
 pub use self::bug::Bug;
 use self::daemon::{Conversation, Observers, Talk};
-use self::output::Capture;
+use self::output::Output;
 use self::tracer::Ending;
+use crate::output::Pipes;
 use crate::sandbox::KillSwitch;
 use crate::sandbox::seccomp::Filter;
 use crate::{Error, Instance, Launch, Outcome, Sandbox, SandboxKind, Target, Unguardable};
@@ -130,7 +131,7 @@ impl Native {
         steady: bool,
         lead: Lead,
     ) -> Result<(NativeRun, Lead), Error> {
-        let (capture, writers) = Capture::new().map_err(Error::setup("create a pipe"))?;
+        let (pipes, writers) = Pipes::new().map_err(Error::setup("create a pipe"))?;
         let (started, on_start) = mpsc::channel();
         thread::scope(|scope| {
             // On a thread of its own, the tracer can wait for any tracee and never get the caller's.
@@ -139,7 +140,7 @@ impl Native {
                 .map_err(Error::setup("start a thread"))?;
             let switch = on_start.recv().ok();
             let deadline = Instant::now().checked_add(limit).filter(|_| self.sandbox.listen().is_none());
-            let output = capture.collect(deadline, || switch.iter().for_each(KillSwitch::pull));
+            let output = Output::collect(pipes, deadline, || switch.iter().for_each(KillSwitch::pull));
             let (ending, talk) = tracer.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?;
             let output = output.map_err(Error::setup("read the target's output"))?;
             let (outcome, replies) = match (ending.outcome, talk.zip(self.sandbox.listen())) {

@@ -1,7 +1,6 @@
 //! What a stopped process has mapped.
 
 use std::cell::OnceCell;
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
@@ -17,6 +16,7 @@ use ptfuzz_abi::layout::PAGE;
 use ptfuzz_abi::memory::Memory;
 
 use crate::ProcessMemory;
+use crate::procfs::Region;
 use crate::sandbox::guard;
 
 /// Larger files are not read.
@@ -71,27 +71,6 @@ impl<'a> Module<'a> {
     }
 }
 
-/// A line of `/proc/PID/maps`.
-struct Mapping {
-    addresses: Range<u64>,
-    is_code: bool,
-    name: Vec<u8>,
-}
-
-fn parse_mapping(line: &[u8]) -> Option<Mapping> {
-    let (numbers, name) =
-        line.split_at(line.iter().position(|byte| b"/[".contains(byte)).unwrap_or(line.len()));
-    let (addresses, permissions) = str::from_utf8(numbers).ok()?.split_once(' ')?;
-    let (start, end) = addresses.split_once('-')?;
-    let addresses = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
-    // A line break is the one byte that the kernel escapes.
-    let mut name = name.to_vec();
-    while let Some(at) = name.windows(4).position(|bytes| bytes == br"\012") {
-        name.splice(at..at + 4, *b"\n");
-    }
-    Some(Mapping { addresses, is_code: permissions.get(2..3) == Some("x"), name })
-}
-
 pub struct AddressSpace<'a> {
     pid: Pid,
     modules: Vec<Module<'a>>,
@@ -103,18 +82,17 @@ pub struct AddressSpace<'a> {
 impl AddressSpace<'_> {
     /// Files are read when `look` first needs them.
     pub fn with<T>(pid: Pid, look: impl FnOnce(&AddressSpace) -> T) -> T {
-        let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-        let mut mappings: Vec<_> = maps.split(|&byte| byte == b'\n').filter_map(parse_mapping).collect();
-        let stack = mappings.iter().find(|mapping| mapping.name == b"[stack]");
-        let first_stack = stack.map(|stack| stack.addresses.clone()).unwrap_or_default();
+        let mut regions = Region::all_of(pid);
+        let stack = regions.iter().find(|region| region.name == Path::new("[stack]"));
+        let first_stack = stack.map(|stack| stack.range.clone()).unwrap_or_default();
         // A stack of the old, executable kind holds no code that a program means to return to.
-        let code = mappings.iter().filter(|mapping| mapping.is_code && mapping.addresses != first_stack);
-        let code = code.map(|mapping| mapping.addresses.clone()).collect();
-        mappings.retain(|mapping| mapping.name.starts_with(b"/"));
-        let files = vec![OnceCell::new(); mappings.len()];
-        let modules = mappings.chunk_by(|a, b| a.name == b.name).zip(&files).map(|(run, file)| Module {
-            path: Path::new(OsStr::from_bytes(&run[0].name)),
-            addresses: run[0].addresses.start..run[run.len() - 1].addresses.end,
+        let code = regions.iter().filter(|region| region.is_executable && region.range != first_stack);
+        let code = code.map(|region| region.range.clone()).collect();
+        regions.retain(Region::is_file);
+        let files = vec![OnceCell::new(); regions.len()];
+        let modules = regions.chunk_by(|a, b| a.name == b.name).zip(&files).map(|(run, file)| Module {
+            path: &run[0].name,
+            addresses: run[0].range.start..run[run.len() - 1].range.end,
             pid,
             file,
             table: OnceCell::new(),

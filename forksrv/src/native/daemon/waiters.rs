@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use crate::ProcessStatus;
 use crate::sandbox::Census;
 
 /// A thread that waits.
@@ -30,20 +31,18 @@ impl Waiter {
         if call.starts_with("running") {
             return None;
         }
-        let status = fs::read(thread.join("status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
-        let number = |name: &str| field(name)?.parse::<u64>().ok();
-        let waits = match field("State:")?.chars().next()? {
-            'S' => true,
+        let status = ProcessStatus::read(&thread);
+        let waits = match status.word("State")? {
+            "S" => true,
             // A process that has ended wakes its parent only once the tracer has let go of it.
-            'Z' => number("TracerPid:")? == 0 || number("Threads:")? > 1,
+            "Z" => status.number("TracerPid")? == 0 || status.number("Threads")? > 1,
             _ => false,
         };
         let call = call.split(' ').next().and_then(|number| number.parse().ok());
         waits.then_some(Self {
             sleeps: matches!(call, Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep)),
-            switches: number("voluntary_ctxt_switches:")? + number("nonvoluntary_ctxt_switches:")?,
+            switches: status.number("voluntary_ctxt_switches")?
+                + status.number("nonvoluntary_ctxt_switches")?,
             thread,
         })
     }

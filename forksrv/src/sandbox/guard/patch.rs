@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 
 use super::survey::ERRNO_FUNCTION;
 use super::{IMAGE_FD, exported, parsed_image};
+use crate::procfs::Region;
 use crate::sandbox::tracee::make_call;
 
 /// More than the image takes in memory.
@@ -21,7 +22,9 @@ const JUMP: u8 = 0xe9;
 
 pub(super) fn install(pid: Pid, bytes: &[u8], functions: &[(String, u64)]) -> io::Result<()> {
     let (image, entry_point) = (parsed_image(), ptrace::getregs(pid)?.rip);
-    let base = lowest_file_mapping(pid)?.wrapping_sub(DISTANCE);
+    // The program is the only file that is mapped so far.
+    let program = Region::all_of(pid).into_iter().find(Region::is_file).ok_or(io::ErrorKind::NotFound)?;
+    let base = program.range.start.wrapping_sub(DISTANCE);
     let protection = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
     let flags = libc::MAP_PRIVATE | libc::MAP_FIXED_NOREPLACE;
     // The file gives the mapping its name. Its segments still have to be moved to their addresses.
@@ -51,12 +54,4 @@ pub(super) fn install(pid: Pid, bytes: &[u8], functions: &[(String, u64)]) -> io
         memory.write_all_at(&[&[JUMP][..], &distance.to_le_bytes()].concat(), from)?;
     }
     Ok(())
-}
-
-/// The program is the only file that is mapped so far.
-fn lowest_file_mapping(pid: Pid) -> io::Result<u64> {
-    let maps = std::fs::read(format!("/proc/{pid}/maps"))?;
-    let maps = String::from_utf8_lossy(&maps);
-    let start = maps.lines().find(|line| line.contains('/')).and_then(|line| line.split('-').next());
-    u64::from_str_radix(start.unwrap_or_default(), 16).map_err(io::Error::other)
 }
