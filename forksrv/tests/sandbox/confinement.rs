@@ -1,7 +1,7 @@
 //! A target reaches nothing outside. All that it aims at here was made by the test.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{Read, Write};
 use std::net::{TcpListener, UdpSocket};
 use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
@@ -233,7 +233,7 @@ fn a_fifo_outside_cannot_be_drained_and_its_neighbours_can_be_read() {
         fs::write(&file, "kept").unwrap();
         let mut ends =
             File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(&fifo).unwrap();
-        std::io::Write::write_all(&mut ends, b"x").unwrap();
+        ends.write_all(b"x").unwrap();
         let script = r#"dd if="$0" iflag=nonblock count=1 of=/dev/null || :; cat "$1""#;
         assert_eq!(output(&sandbox(&target("sh", &[&"-c", &script, &fifo, &file]), kind)?, b""), "kept");
         Some(ends.read(&mut [0]).is_err())
@@ -255,7 +255,7 @@ fn a_socket_where_no_layer_fits_cannot_be_reached() {
             command
         };
         if !inside().arg("true").status().is_ok_and(|status| status.success()) {
-            return eprintln!("SKIPPED: overlays cannot be stacked here");
+            return writeln!(std::io::stderr(), "SKIPPED: overlays cannot be stacked here").unwrap();
         }
         let output = inside().arg(std::env::current_exe().unwrap()).args(["--exact", NAME]).output().unwrap();
         return assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");

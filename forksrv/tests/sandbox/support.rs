@@ -56,7 +56,7 @@ pub fn sandbox(target: &Target, kind: SandboxKind) -> Option<Sandbox> {
     };
     match Sandbox::with_kind(target, kind) {
         Err(Error::Setup { action, cause }) if !allowed || action == "use Landlock" => {
-            writeln!(io::stderr(), "SKIPPED: no {kind} sandbox here: cannot {action}: {cause}").unwrap();
+            let _ = writeln!(io::stderr(), "SKIPPED: no {kind} sandbox here: cannot {action}: {cause}");
             None
         }
         sandbox => Some(sandbox.unwrap()),
