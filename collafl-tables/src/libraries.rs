@@ -41,7 +41,9 @@ const RUNTIME: [&str; 16] = [
 
 /// Whether a file of this name is the loader, the C or C++ library or a sanitizer's, none of which is covered.
 pub fn is_runtime_library(path: &Path) -> bool {
-    path.file_prefix().is_some_and(|prefix| RUNTIME.iter().any(|runtime| prefix == *runtime))
+    let prefix = path.file_prefix().and_then(OsStr::to_str).unwrap_or_default();
+    // Before 2.34, glibc's usual names were links to files such as `libc-2.31.so` and `ld-2.31.so`.
+    prefix == "ld-2" || RUNTIME.contains(&prefix.strip_suffix("-2").unwrap_or(prefix))
 }
 
 /// The libraries that the loader would map before `program` starts, in its order, with symbolic links resolved.
