@@ -1,11 +1,12 @@
 //! What counts as a crash, and what a native run is told.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
-use forksrv::{Conditions, Native, Outcome, Target};
+use forksrv::{Conditions, Error, Listen, Native, Outcome, SandboxKind, Target};
 use libc::{SIGABRT, SIGILL, SIGSEGV, SIGTERM};
 
-use crate::support::{LIMIT, compile, confining, every_kind, output, run, shell, target, temporary};
+use crate::support::{LIMIT, compile, confining, every_kind, output, run, sandbox, shell, target, temporary};
 
 const FAULTS: &str = r#"
 sigjmp_buf back;
@@ -142,4 +143,22 @@ fn root_can_drop_privileges_and_others_cannot() {
 fn the_memory_limit_applies() {
     let limited = Target { memory_limit: Some(64 << 20), ..shell("ulimit -v") };
     assert_eq!(Native::new(&limited).unwrap().run(b"", LIMIT, true).unwrap().stdout, b"65536\n");
+}
+
+#[test]
+fn a_daemon_with_a_full_backlog_does_not_stall_the_client() {
+    let build = temporary();
+    let source = r#"int main(void) {
+        struct sockaddr_un address = {AF_UNIX, "\0full"};
+        int server = socket(AF_UNIX, SOCK_STREAM, 0);
+        CHECK(bind(server, &address, 7) == 0 && listen(server, 0) == 0);
+        CHECK(connect(socket(AF_UNIX, SOCK_STREAM, 0), &address, 7) == 0);
+        alarm(60);
+        pause();
+    }"#;
+    let listen = Some(Listen::Unix("@full".into()));
+    let daemon = Target { listen, ..target(compile(build.path(), "full", source, &[]), &[]) };
+    let Some(sandbox) = sandbox(&daemon, SandboxKind::Namespaces) else { return };
+    let error = Native::from(sandbox).run(b"", LIMIT, false).unwrap_err();
+    assert!(matches!(&error, Error::Setup { cause, .. } if cause.kind() == ErrorKind::WouldBlock), "{error}");
 }

@@ -108,6 +108,8 @@ impl Connection {
             // The kernel picks a name, without which no reply could come.
             net::bind(&socket, &SocketAddrUnix::new_unnamed())?;
         }
+        // With a full backlog the daemon could keep `connect` waiting for ever.
+        rustix::io::ioctl_fionbio(&socket, true)?;
         let from_here = file.as_ref().map(ShortPath::of_descriptor);
         net::connect(
             &socket,
