@@ -1,8 +1,9 @@
 //! What runs in the fuzzer's children: init, and the target up to its `execve`.
 //!
 //! Both share the fuzzer's memory, so a launch costs the same however large the fuzzer has grown. They
-//! share its thread-local storage too. Nothing here may allocate, lock, panic or call into libc for more
-//! than `clone`.
+//! share its thread-local storage too. Nothing here may allocate, lock or panic, and of libc's system calls
+//! only `clone` and `close` are made. Some of `rustix`'s assert that they cannot fail or give zero, so read the source
+//! of any that you add.
 
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -20,7 +21,7 @@ use rustix::time::{
 use super::scratch::remove_tree;
 use super::step::Step;
 use super::sys::{self, ShortPath, address, syscall};
-use super::watch;
+use super::watch::{self, Watch};
 
 /// Reports from the children are a pair of numbers: one of these tags or a step's index, and a value.
 pub(super) const READY: i32 = -1;
@@ -177,6 +178,7 @@ fn serve(plan: &Plan, target: Pid, mut listener: Option<BorrowedFd>) -> Result<(
         TimerfdTimerFlags::empty(),
         &Itimerspec { it_interval: period, it_value: period },
     )?;
+    let mut watch = Watch::new();
     loop {
         let _ = read(&signals, &mut [0; size_of::<libc::signalfd_siginfo>()]);
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
@@ -194,7 +196,7 @@ fn serve(plan: &Plan, target: Pid, mut listener: Option<BorrowedFd>) -> Result<(
         let [hung_up, _, asked, due] = events.map(|event| event.revents());
         if !due.is_empty()
             && read(&timer, &mut [0; 8]).is_ok()
-            && let Some(excess) = watch::find_excess(plan.resident_limit, plan.host_scratch.as_deref())
+            && let Some(excess) = watch.find_excess(plan.resident_limit, plan.host_scratch.as_deref())
         {
             plan.report(TOOK_TOO_MUCH, excess as i32);
             return Ok(());
@@ -239,16 +241,14 @@ fn judge_signal(listener: BorrowedFd, session: Pid) -> Result<()> {
 /// Kills init's children until it has none. As a subreaper it inherits theirs.
 fn end_descendants() -> Result<()> {
     loop {
-        let mut list = [0; 4096];
-        let len =
-            read(rustix::fs::open(c"/proc/thread-self/children", OFlags::RDONLY, Mode::empty())?, &mut list)?;
-        // Each id ends in a space, so one that the buffer cut short is passed over. None can be reused
-        // before it is reaped here.
-        let ids = list[..len].split_inclusive(|&byte| byte == b' ').filter_map(|id| id.strip_suffix(b" "));
-        for child in ids.filter_map(|id| Pid::from_raw(str::from_utf8(id).ok()?.parse().ok()?)) {
-            let _ = process::kill_process_group(child, Signal::KILL);
-            let _ = process::kill_process(child, Signal::KILL);
-        }
+        let children = rustix::fs::open(c"/proc/thread-self/children", OFlags::RDONLY, Mode::empty())?;
+        // No id can be reused before it is reaped here.
+        sys::each_number(Some(children), |id| {
+            if let Some(child) = id.try_into().ok().and_then(Pid::from_raw) {
+                let _ = process::kill_process_group(child, Signal::KILL);
+                let _ = process::kill_process(child, Signal::KILL);
+            }
+        });
         process::wait(WaitOptions::empty())?;
         while process::wait(WaitOptions::NOHANG)?.is_some() {}
     }

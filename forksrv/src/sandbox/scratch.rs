@@ -1,16 +1,15 @@
 //! The directory that holds an instance's input and temporary files.
 
 use std::ffi::CStr;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, RawDir, chmod, openat, unlinkat};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, chmod, fstat, openat, renameat, unlinkat};
 
 use super::command::c_string;
-use super::sys::ShortPath;
+use super::sys::{ShortPath, each_entry};
 use crate::Error;
 
 /// The path reaches the target's stack, so it is the same in every campaign.
@@ -71,23 +70,40 @@ impl Drop for Scratch {
 
 /// Removes all that it can, whatever the modes, and follows no link. Init calls it, so it does not allocate.
 pub(super) fn remove_tree(path: &CStr) {
-    let _ = remove(CWD, path, MAX_DEPTH);
+    while remove(CWD, path, None, MAX_DEPTH) == Ok(true) {}
 }
 
-fn remove(parent: BorrowedFd, name: &CStr, depth_left: usize) -> rustix::io::Result<()> {
-    if unlinkat(parent, name, AtFlags::empty()).is_ok() || depth_left == 0 {
-        return Ok(());
+/// A directory that lies too deep is moved up to `top`, for another pass. Tells whether one was.
+fn remove(parent: BorrowedFd, name: &CStr, top: Option<BorrowedFd>, depth_left: usize) -> rustix::io::Result<bool> {
+    if unlinkat(parent, name, AtFlags::empty()).is_ok() {
+        return Ok(false);
     }
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let handle = openat(parent, name, flags | OFlags::PATH, Mode::empty())?;
     chmod(ShortPath::of_descriptor(&handle).as_c_str(), Mode::RWXU)?;
-    let directory = openat(handle, c".", flags, Mode::empty())?;
-    let mut buffer = [MaybeUninit::uninit(); 512];
-    let mut entries = RawDir::new(&directory, &mut buffer);
-    while let Some(Ok(entry)) = entries.next() {
-        if ![c".", c".."].contains(&entry.file_name()) {
-            let _ = remove(directory.as_fd(), entry.file_name(), depth_left - 1);
-        }
+    if let (0, Some(top)) = (depth_left, top) {
+        let unique = ShortPath::new(format_args!("deep-{}", fstat(&handle)?.st_ino));
+        return renameat(parent, name, top, unique.as_c_str()).map(|()| true);
     }
-    unlinkat(parent, name, AtFlags::REMOVEDIR)
+    let directory = openat(handle, c".", flags, Mode::empty())?;
+    let (top, mut has_moved) = (top.unwrap_or(directory.as_fd()), false);
+    each_entry(&directory, |name| {
+        has_moved |= remove(directory.as_fd(), name, Some(top), depth_left - 1) == Ok(true);
+    });
+    let _ = unlinkat(parent, name, AtFlags::REMOVEDIR);
+    Ok(has_moved)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tree_of_any_depth_is_removed() {
+        let scratch = Scratch::on_host(Path::new("input")).unwrap();
+        let top = scratch.path().to_owned();
+        fs::create_dir_all(top.join("a/".repeat(3 * MAX_DEPTH))).unwrap();
+        drop(scratch);
+        assert!(!top.exists());
+    }
 }

@@ -2,9 +2,11 @@
 
 use std::ffi::CStr;
 use std::io::Write;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, IntoRawFd, OwnedFd, RawFd};
 
-use rustix::io::{Errno, Result};
+use rustix::fs::RawDir;
+use rustix::io::{Errno, Result, read};
 use rustix::process::Pid;
 
 /// Makes system call `number`. Missing arguments are zero.
@@ -43,6 +45,16 @@ pub(super) fn address<T: ?Sized>(value: *const T) -> usize {
 pub(super) fn session_of(pid: i32) -> Result<Option<Pid>> {
     // SAFETY: the call takes no pointer.
     unsafe { syscall(libc::SYS_getsid, [pid as usize]) }.map(|session| Pid::from_raw(session as i32))
+}
+
+/// The nanoseconds for which a process's threads have run. `None` once it has been reaped.
+pub(super) fn processor_time(pid: u32) -> Option<u64> {
+    /// The kernel's `CPUCLOCK_SCHED`. With a process id it makes the clock that `clock_getcpuclockid` gives.
+    const SCHEDULER_CLOCK: u32 = 2;
+    let (clock, mut time) = (!pid << 3 | SCHEDULER_CLOCK, [0u64; 2]);
+    // SAFETY: two words are a `struct timespec`.
+    unsafe { syscall(libc::SYS_clock_gettime, [clock as usize, address(&raw mut time)]) }.ok()?;
+    Some(time[0].wrapping_mul(1_000_000_000).wrapping_add(time[1]))
 }
 
 /// Sets the calling thread's blocked signals and returns the old set.
@@ -92,6 +104,31 @@ pub(super) unsafe fn move_descriptor(file: OwnedFd, numbers: &[RawFd]) -> Result
         let _ = file.into_raw_fd();
     }
     Ok(())
+}
+
+/// Goes through the names in a directory, without `.` and `..`.
+pub(super) fn each_entry(directory: &OwnedFd, mut visit: impl FnMut(&CStr)) {
+    let mut buffer = [MaybeUninit::uninit(); 512];
+    let mut entries = RawDir::new(directory, &mut buffer);
+    while let Some(Ok(entry)) = entries.next() {
+        if ![c".", c".."].contains(&entry.file_name()) {
+            visit(entry.file_name());
+        }
+    }
+}
+
+/// Goes through a file of numbers, each of which has a separator after it.
+pub(super) fn each_number(file: Option<OwnedFd>, mut visit: impl FnMut(u64)) {
+    let (mut buffer, mut number) = ([0; 512], None);
+    while let Some(Ok(len @ 1..)) = file.as_ref().map(|file| read(file, &mut buffer)) {
+        for &byte in &buffer[..len] {
+            if byte.is_ascii_digit() {
+                number = Some(number.unwrap_or(0u64).saturating_mul(10).saturating_add((byte - b'0').into()));
+            } else if let Some(whole) = number.take() {
+                visit(whole);
+            }
+        }
+    }
 }
 
 /// A path that is put together on the stack.

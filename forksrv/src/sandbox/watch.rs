@@ -4,15 +4,14 @@
 //! reserve terabytes, and the one on processes does not bind root. This runs in init, so it does not allocate.
 
 use std::ffi::CStr;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, openat, statat};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Stat, openat, statat};
 use rustix::io::read;
 
 use super::scratch::{MAX_DEPTH, SCRATCH_BYTES, WRITABLE_FILES};
-use super::sys::ShortPath;
+use super::sys::{ShortPath, each_entry, each_number, processor_time};
 
 /// How often init looks. A target cannot take more than a few hundred megabytes in between.
 pub(super) const PERIOD: Duration = Duration::from_millis(50);
@@ -46,10 +45,47 @@ pub(super) fn default_resident_limit() -> u64 {
     machine.totalram * u64::from(machine.mem_unit) / 4
 }
 
-/// Looks at the caller's descendants, and at a scratch directory that has no bound of its own.
-pub(super) fn find_excess(resident_limit: u64, scratch: Option<&CStr>) -> Option<Excess> {
-    let mut family = [0; MAX_TASKS + 1];
-    let Some(processes) = list_descendants(&mut family) else { return Some(Excess::Tasks) };
+/// What init keeps from one look to the next.
+pub(super) struct Watch {
+    /// Init, and then its descendants.
+    family: [u32; MAX_TASKS + 1],
+    descendants: usize,
+    /// Their processor time after the last look.
+    spent: Option<u64>,
+    /// None of them has run since the look before that, so the last cannot have missed one.
+    is_settled: bool,
+}
+
+impl Watch {
+    pub(super) fn new() -> Self {
+        Self { family: [0; _], descendants: 0, spent: None, is_settled: false }
+    }
+
+    /// Looks at the caller's descendants, and at a scratch directory that has no bound of its own.
+    pub(super) fn find_excess(&mut self, resident_limit: u64, scratch: Option<&CStr>) -> Option<Excess> {
+        // Processes that do not run take nothing, and their clocks are far cheaper to read than `/proc`.
+        let before = self.processor_time();
+        let is_still = before.is_some() && before == self.spent;
+        if is_still && self.is_settled {
+            return None;
+        }
+        let Some(descendants) = list_descendants(&mut self.family) else { return Some(Excess::Tasks) };
+        self.descendants = descendants;
+        self.spent = self.processor_time();
+        self.is_settled = is_still && self.spent == before;
+        measure(self.processes(), resident_limit, scratch)
+    }
+
+    fn processes(&self) -> &[u32] {
+        self.family.get(1..=self.descendants).unwrap_or_default()
+    }
+
+    fn processor_time(&self) -> Option<u64> {
+        self.processes().iter().try_fold(0, |sum: u64, &pid| Some(sum.wrapping_add(processor_time(pid)?)))
+    }
+}
+
+fn measure(processes: &[u32], resident_limit: u64, scratch: Option<&CStr>) -> Option<Excess> {
     let total =
         |measure: fn(u32) -> Option<u64>| processes.iter().filter_map(|&pid| measure(pid)).sum::<u64>();
     // Many descriptors may lead to one file, so only the largest counts.
@@ -70,18 +106,8 @@ fn in_proc(pid: u32, name: &str) -> Option<OwnedFd> {
     open(CWD, ShortPath::new(format_args!("/proc/{pid}/{name}")).as_c_str(), OFlags::RDONLY)
 }
 
-fn each_entry(directory: &OwnedFd, mut visit: impl FnMut(&CStr)) {
-    let mut buffer = [MaybeUninit::uninit(); 512];
-    let mut entries = RawDir::new(directory, &mut buffer);
-    while let Some(Ok(entry)) = entries.next() {
-        if ![c".", c".."].contains(&entry.file_name()) {
-            visit(entry.file_name());
-        }
-    }
-}
-
-/// `None` if they have too many threads between them.
-fn list_descendants(family: &mut [u32; MAX_TASKS + 1]) -> Option<&[u32]> {
+/// Gives their number, or `None` if they have too many threads between them.
+fn list_descendants(family: &mut [u32; MAX_TASKS + 1]) -> Option<usize> {
     family[0] = rustix::process::getpid().as_raw_pid() as u32;
     let (mut visited, mut found, mut threads) = (0, 1, 0);
     while visited < found {
@@ -100,21 +126,7 @@ fn list_descendants(family: &mut [u32; MAX_TASKS + 1]) -> Option<&[u32]> {
         }
         visited += 1;
     }
-    Some(&family[1..found])
-}
-
-/// Goes through a file of numbers, each of which has a separator after it.
-fn each_number(file: Option<OwnedFd>, mut visit: impl FnMut(u64)) {
-    let (mut buffer, mut number) = ([0; 512], None);
-    while let Some(Ok(len @ 1..)) = file.as_ref().map(|file| read(file, &mut buffer)) {
-        for &byte in &buffer[..len] {
-            if byte.is_ascii_digit() {
-                number = Some(number.unwrap_or(0u64).saturating_mul(10).saturating_add((byte - b'0').into()));
-            } else if let Some(whole) = number.take() {
-                visit(whole);
-            }
-        }
-    }
+    Some(found - 1)
 }
 
 fn resident(pid: u32) -> Option<u64> {
@@ -135,13 +147,17 @@ fn own_share(pid: u32) -> Option<u64> {
     Some(sizes.filter_map(|size| size.split_whitespace().next()?.parse::<u64>().ok()).sum::<u64>() << 10)
 }
 
+fn bytes_of(file: &Stat) -> u64 {
+    (file.st_blocks as u64).saturating_mul(BLOCK)
+}
+
 /// A memory file, or a file that was deleted while open.
 fn largest_nameless_file(pid: u32) -> Option<u64> {
     let (descriptors, mut largest) = (in_proc(pid, "fd")?, 0);
     each_entry(&descriptors, |fd| {
         if let Some(file) = statat(&descriptors, fd, AtFlags::empty()).ok().filter(|file| file.st_nlink == 0)
         {
-            largest = largest.max(file.st_blocks as u64 * BLOCK);
+            largest = largest.max(bytes_of(&file));
         }
     });
     Some(largest)
@@ -151,7 +167,7 @@ fn largest_nameless_file(pid: u32) -> Option<u64> {
 fn fits(parent: BorrowedFd, name: &CStr, room: &mut (u64, usize), depth_left: usize) -> bool {
     let Ok(file) = statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) else { return true };
     let (Some(bytes), Some(files), 1..) =
-        (room.0.checked_sub(file.st_blocks as u64 * BLOCK), room.1.checked_sub(1), depth_left)
+        (room.0.checked_sub(bytes_of(&file)), room.1.checked_sub(1), depth_left)
     else {
         return false;
     };

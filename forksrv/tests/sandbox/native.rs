@@ -162,3 +162,18 @@ fn a_daemon_with_a_full_backlog_does_not_stall_the_client() {
     let error = Native::from(sandbox).run(b"", LIMIT, false).unwrap_err();
     assert!(matches!(&error, Error::Setup { cause, .. } if cause.kind() == ErrorKind::WouldBlock), "{error}");
 }
+
+#[test]
+fn memory_that_is_taken_after_an_idle_spell_is_noticed() {
+    let build = temporary();
+    let source = r#"int main(void) {
+        usleep(300000);
+        if (!fork()) mmap(0, 32 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+        pause();
+    }"#;
+    let program = compile(build.path(), "late", source, &[]);
+    for sandbox in every_kind(&Target { resident_limit: Some(16 << 20), ..target(program, &[]) }) {
+        let run = Native::from(sandbox).run(b"", LIMIT, false).unwrap();
+        assert_eq!(run.outcome, Outcome::Killed(libc::SIGKILL));
+    }
+}
