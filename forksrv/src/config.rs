@@ -18,7 +18,7 @@ pub const LEAST_ADDRESS_SPACE: u64 = ptfuzz_abi::layout::CODE_CACHE.end() as u64
 pub const MAX_OUTPUT_LEN: usize = 64 << 20;
 
 /// The program under test and the world that it runs in.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Target {
     /// The executable as the user typed it: a path, or a name to look up in `PATH`.
     pub program: OsString,

@@ -25,6 +25,10 @@ pub enum Error {
          kernel.yama.ptrace_scope at 0 or 1, and in a container allow ptrace"
     )]
     Ptrace(io::Error),
+    #[error(
+        "/proc is missing, or shows another process id namespace; mount it for this one, as unshare --mount-proc does"
+    )]
+    ForeignProc,
     #[error("{0} holds a zero byte, which a program cannot be given; remove it")]
     NulByte(String),
     #[error("the input file's extension holds a slash; pass only the part after the dot")]

@@ -40,6 +40,7 @@ pub use program::{Program, Unfit};
 pub use ptfuzz_abi::buckets::BUCKETS;
 pub use ptfuzz_abi::conversation;
 pub use root::Root;
+use sandbox::ProcessMemory;
 pub use sandbox::guard::{GuardedEnd, Unguardable};
-pub use sandbox::{Instance, Launch, ProcessMemory, Sandbox, SandboxKind};
+pub use sandbox::{Instance, Launch, Sandbox, SandboxKind};
 pub use soft_tracer::Relation;

@@ -40,6 +40,11 @@ pub(crate) fn unix_address(name: &[u8]) -> Result<SocketAddrUnix> {
     name.strip_prefix(b"@").map_or_else(|| SocketAddrUnix::new(name), SocketAddrUnix::new_abstract_name)
 }
 
+/// Two connected sockets, over which the fuzzer and its children send whole messages.
+pub(super) fn message_pair() -> Result<(OwnedFd, OwnedFd)> {
+    net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+}
+
 fn loopback(port: u16) -> SocketAddrAny {
     SocketAddrV4::new(Ipv4Addr::LOCALHOST, port).into()
 }
@@ -128,11 +133,6 @@ impl Drop for HostSocketFile {
 pub(crate) struct ClientSockets(Vec<OwnedFd>);
 
 impl ClientSockets {
-    /// The end on which [`Self::receive`] is called, and the end for the [`SocketPlan`].
-    pub(super) fn courier() -> Result<(OwnedFd, OwnedFd)> {
-        net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
-    }
-
     /// Takes all that a plan has sent.
     pub(super) fn receive(courier: BorrowedFd) -> Self {
         let next = || {

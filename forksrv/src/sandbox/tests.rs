@@ -7,7 +7,7 @@ use std::time::Duration;
 use landlock::ABI;
 
 use super::{Sandbox, SandboxKind, policy};
-use crate::{Native, Outcome, Target};
+use crate::{Error, Native, Outcome, Target};
 
 /// Exits with the number of the first check that fails.
 const PROGRAM: &str = r#"
@@ -52,18 +52,32 @@ fn every_landlock_version_confines_signals_and_truncation() {
     assert!(outsider.wait().unwrap().success());
 }
 
-/// In a new process id namespace the session's leader is out of sight, so `getsid` gives zero.
-#[test]
-fn the_same_holds_for_an_outsider_in_no_session() {
+/// Runs one test again in a process id namespace with its own `/proc`, through the command `wrapper`.
+fn assert_passes_in_namespace(wrapper: &[&str], test: &str) {
     let in_namespace = || {
         let mut unshare = Command::new("unshare");
-        unshare.args(["--map-root-user", "--pid", "--fork", "--mount-proc"]);
+        unshare.args(["--map-root-user", "--pid", "--fork", "--mount-proc"]).args(wrapper);
         unshare
     };
     if !in_namespace().arg("true").output().is_ok_and(|probe| probe.status.success()) {
         return writeln!(io::stderr(), "SKIPPED: this test needs user namespaces").unwrap();
     }
-    let again = ["every_landlock_version", "--nocapture"];
-    let run = in_namespace().arg(std::env::current_exe().unwrap()).args(again).output().unwrap();
+    let run = in_namespace().arg(std::env::current_exe().unwrap()).args([test, "--nocapture"]).output().unwrap();
     assert!(String::from_utf8_lossy(&run.stdout).contains("ok. 1 passed"), "{run:?}");
+}
+
+/// In a new process id namespace the session's leader is out of sight, so `getsid` gives zero.
+#[test]
+fn the_same_holds_for_an_outsider_in_no_session() {
+    assert_passes_in_namespace(&[], "every_landlock_version");
+}
+
+#[test]
+fn the_proc_of_an_outer_namespace_is_refused() {
+    if std::env::var_os("PTFUZZ_TEST_NESTED").is_none() {
+        let nested = ["env", "PTFUZZ_TEST_NESTED=1", "unshare", "--pid", "--fork"];
+        return assert_passes_in_namespace(&nested, "the_proc_of_an_outer_namespace");
+    }
+    let refusal = Sandbox::new(&Target { program: "true".into(), ..Target::default() });
+    assert!(matches!(refusal, Err(Error::ForeignProc)), "{refusal:?}");
 }

@@ -16,7 +16,7 @@ use super::SandboxKind;
 pub(crate) const CODE_SEGMENT_64: u64 = 0x33;
 
 /// Another process's memory, with the protection that it has there.
-pub struct ProcessMemory(pub Pid);
+pub(crate) struct ProcessMemory(pub Pid);
 
 impl Memory for ProcessMemory {
     fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), Fault> {
