@@ -3,6 +3,10 @@
 //! `elf` reads a module, `recover` finds its blocks and edges, `solver` gives those edges slots, and `table` holds
 //! the result in the form that `cache` keeps on disk. [`SlotMap`] lays a program's tables end to end and gives the
 //! slots after them to edges first seen at run time.
+//!
+//! The crate also owns what others need to know of an ELF file without running it: whether it is sound
+//! ([`checked_headers`]), its libraries ([`needed_libraries`]), its unwind rules ([`FrameTable`]) and its blocks
+//! ([`FlowGraph`]). See `docs/tables.md`.
 
 mod cache;
 mod elf;
@@ -20,11 +24,11 @@ mod survey;
 mod table;
 
 pub use cache::Cache;
-pub use elf::FrameTable;
-pub use elf::checked_headers;
+pub use elf::{FrameTable, checked_headers};
 pub use error::{Error, Flaw};
 pub use flow_graph::{Block, FlowGraph, ModuleFile};
 pub use libraries::{is_runtime_library, needed_libraries};
+pub use mapped::map_file;
 pub use recover::Flow;
 pub use slot_map::SlotMap;
 pub use summary::{Counts, Summary};

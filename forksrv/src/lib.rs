@@ -1,4 +1,17 @@
 //! Runs one input in a sandboxed target and returns its outcome and coverage.
+//!
+//! This crate owns every process of the target, and knows nothing of corpora or mutation.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `executor` | The [`Executor`]: holds a target at its snapshot point, and has the agent inside run inputs |
+//! | `coverage` | Turns a run's counters or packets into [`Hit`]s |
+//! | [`pt`], [`self_check`] | Captures Intel PT, and proves that a tracer works on this machine |
+//! | `native` | [`Native`] runs of the untouched binary, which confirm and explain a crash |
+//! | `sandbox` | Starts a target where it cannot hurt the host, for both kinds of run |
+//! | `journal` | Undoes what a run did to files |
+//!
+//! All that comes from a target is hostile data. [`printable()`] makes it safe to show.
 
 mod assembly;
 mod comparison;

@@ -1,17 +1,15 @@
 //! Finds the program under test and checks, before anything runs, that it can be fuzzed.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use collafl_tables::{Flaw, checked_headers};
+use collafl_tables::{Flaw, checked_headers, map_file};
 use goblin::elf::ProgramHeader;
 use goblin::elf::dynamic::{DF_1_PIE, DT_FLAGS_1, DT_NEEDED, DT_SONAME};
 use goblin::elf::header::ET_DYN;
 use goblin::elf::program_header::{PF_X, PT_DYNAMIC, PT_INTERP, PT_LOAD};
-use memmap2::Mmap;
 use rustix::fs::{Access, access};
 
 use crate::printable::printable_path;
@@ -107,10 +105,7 @@ fn check(root: &Root, path: &Path) -> Result<PathBuf, Unfit> {
     if !metadata.is_file() {
         return Err(if metadata.is_dir() { Unfit::Directory } else { Unfit::NotRegular });
     }
-    let file = File::open(&on_host).map_err(Unfit::Unreadable)?;
-    // SAFETY: any bytes will do, and the mapping lasts only for this check.
-    let bytes = unsafe { Mmap::map(&file) }.map_err(Unfit::Unreadable)?;
-    check_start(root, &bytes)?;
+    check_start(root, &map_file(&on_host).map_err(Unfit::Unreadable)?)?;
     if is_executable(&on_host) { Ok(path) } else { Err(Unfit::NotExecutable) }
 }
 

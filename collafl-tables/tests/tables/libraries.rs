@@ -59,7 +59,14 @@ fn only_the_runtime_s_own_names_count_as_runtime() {
     for name in ["libc-2.31.so", "libm-2.28.so", "libpthread-2.17.so", "ld-2.31.so"] {
         assert!(is_runtime_library(Path::new(name)), "{name}");
     }
-    for name in ["ld", "libglib-2.0.so.0", "libcap.so.2", "libmagic.so.1", "libc-client.so.2007e", "/libc.so.6/libz.so.1"] {
+    for name in [
+        "ld",
+        "libglib-2.0.so.0",
+        "libcap.so.2",
+        "libmagic.so.1",
+        "libc-client.so.2007e",
+        "/libc.so.6/libz.so.1",
+    ] {
         assert!(!is_runtime_library(Path::new(name)), "{name}");
     }
 }

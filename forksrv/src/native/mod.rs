@@ -7,8 +7,8 @@ mod debugger;
 mod fault;
 mod heap_check;
 mod output;
-mod real_wait;
 mod tracer;
+mod waits;
 
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;

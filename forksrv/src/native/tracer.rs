@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
-use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
 use linux_raw_sys::general::{
@@ -19,7 +18,7 @@ use ptfuzz_abi::steady::{RANDOM_DEVICES, Steady};
 
 use super::autopsy::{AddressSpace, Autopsy, Lead, Trail};
 use super::fault::{Fault, Handler, is_caught};
-use super::real_wait::{RealWait, futex_clock};
+use super::waits::{RealWait, skip_sleep, wait_for_deadline};
 use crate::sandbox::seccomp::{Action, Filter};
 use crate::sandbox::tracee::{CODE_SEGMENT_64, end_if_32_bit, steady_auxiliary_vector, wait_for};
 use crate::{Instance, Outcome, ProcessMemory, Sandbox, SandboxKind};
@@ -335,38 +334,7 @@ impl Thread {
     }
 }
 
-/// The kernel would read a futex's deadline on its own clock, and find it long past. Such a wait instead wakes
-/// for no reason, as any may, until the steady clock gets there.
-fn wait_for_deadline(steady: &mut Steady, args: &[u64; 6], memory: &mut ProcessMemory) -> Option<i64> {
-    /// About what a round through the tracer takes.
-    const ROUND: Duration = Duration::from_micros(50);
-    let deadline = read_time(memory, args[3])?;
-    steady.sleep(ROUND);
-    Some(if steady.peek(futex_clock(args[1])) < deadline { 0 } else { -i64::from(libc::ETIMEDOUT) })
-}
-
-/// A valid `timespec`.
-pub(super) fn read_time(memory: &mut ProcessMemory, address: u64) -> Option<Duration> {
-    let seconds = memory.word(address).ok().filter(|&seconds| seconds as i64 >= 0)?;
-    let nanos = memory.word(address + 8).ok().filter(|&nanos| nanos < 1_000_000_000)?;
-    Some(Duration::new(seconds, nanos as u32))
-}
-
 fn is_random_device(pid: Pid, fd: i32) -> bool {
     let path = std::fs::read_link(format!("/proc/{pid}/fd/{fd}"));
     path.is_ok_and(|path| RANDOM_DEVICES.contains(&path.as_os_str().as_encoded_bytes()))
-}
-
-/// Moves the clock instead of sleeping. A bad request is left for the kernel to refuse.
-fn skip_sleep(steady: &mut Steady, number: u32, args: &[u64; 6], memory: &mut ProcessMemory) -> Option<i64> {
-    let relative = number == __NR_nanosleep;
-    if !relative && number != __NR_clock_nanosleep {
-        return None;
-    }
-    let mut span = read_time(memory, args[if relative { 0 } else { 2 }])?;
-    if !relative && args[1] as i32 & libc::TIMER_ABSTIME != 0 {
-        span = span.saturating_sub(steady.peek(args[0] as i32));
-    }
-    steady.sleep(span);
-    Some(0)
 }

@@ -8,10 +8,11 @@ use tracing::warn;
 
 use super::error::Action;
 use super::event::Source;
+use super::filters::plan_filters;
 use super::hardware::Hardware;
 use super::mapping::PAGE;
 use super::ring::{DEFAULT_RING_SIZE, Layout, MAX_RING_SIZE, MIN_RING_SIZE, Ring};
-use super::{CaptureError, Missing, Producer, Setup, Support, Trace, plan_filters};
+use super::{CaptureError, Missing, Producer, Setup, Support, Trace};
 
 /// As many as most CPUs have.
 const EMULATED_FILTERS: usize = 2;

@@ -34,7 +34,6 @@ pub use capture::Capture;
 pub use cost::perf_cost_per_run;
 pub use emulated::Producer;
 pub use error::CaptureError;
-pub use filters::plan_filters;
 pub use host::CoreKind;
 pub use missing::{Missing, Unavailable};
 pub use ring::{DEFAULT_RING_SIZE, MIN_RING_SIZE};

@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
-use std::time::Duration;
 
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
@@ -121,11 +120,6 @@ impl Instance {
             init::reap(self.first.pidfd.as_fd());
             ExitStatus::from_raw(self.init.await_status())
         })
-    }
-
-    /// As [`wait`](Self::wait), but `None` if it has not ended.
-    pub fn try_wait(&mut self) -> Option<ExitStatus> {
-        init::ends_within(self.pidfd(), Duration::ZERO).then(|| self.wait())
     }
 
     /// The sockets that listen or, for datagrams, are bound, each as `--listen` would name it.

@@ -74,7 +74,12 @@ pub(super) fn remove_tree(path: &CStr) {
 }
 
 /// A directory that lies too deep is moved up to `top`, for another pass. Tells whether one was.
-fn remove(parent: BorrowedFd, name: &CStr, top: Option<BorrowedFd>, depth_left: usize) -> rustix::io::Result<bool> {
+fn remove(
+    parent: BorrowedFd,
+    name: &CStr,
+    top: Option<BorrowedFd>,
+    depth_left: usize,
+) -> rustix::io::Result<bool> {
     if unlinkat(parent, name, AtFlags::empty()).is_ok() {
         return Ok(false);
     }

@@ -189,7 +189,8 @@ impl Step {
             }
             Self::NoCoreDumps => {
                 // A piped `core_pattern` ignores every limit but 1, which is also too small for a file.
-                let set = |limit| process::setrlimit(Resource::Core, Rlimit { current: limit, maximum: limit });
+                let set =
+                    |limit| process::setrlimit(Resource::Core, Rlimit { current: limit, maximum: limit });
                 set(Some(1)).or_else(|_| set(Some(0)))
             }
             Self::NoAddressRandomization => {

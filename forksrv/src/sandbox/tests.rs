@@ -62,7 +62,8 @@ fn assert_passes_in_namespace(wrapper: &[&str], test: &str) {
     if !in_namespace().arg("true").output().is_ok_and(|probe| probe.status.success()) {
         return writeln!(io::stderr(), "SKIPPED: this test needs user namespaces").unwrap();
     }
-    let run = in_namespace().arg(std::env::current_exe().unwrap()).args([test, "--nocapture"]).output().unwrap();
+    let run =
+        in_namespace().arg(std::env::current_exe().unwrap()).args([test, "--nocapture"]).output().unwrap();
     assert!(String::from_utf8_lossy(&run.stdout).contains("ok. 1 passed"), "{run:?}");
 }
 

@@ -48,7 +48,6 @@ fn a_target_starts_clean() {
         let mut instance = sandbox.spawn(&launch).unwrap();
         drop(writer);
         instance.input_file().write_all_at(b"hello", 0).unwrap();
-        assert_eq!(instance.try_wait(), None);
         release(&instance);
         let mut text = String::new();
         reader.read_to_string(&mut text).unwrap();

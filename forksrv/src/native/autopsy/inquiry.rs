@@ -102,8 +102,8 @@ fn sight(pid: Pid, registers: &user_regs_struct, slot: Option<u64>) -> Sighting 
         let mut start = in_dwarf_order(registers);
         // A repeated string instruction traps before it is done.
         let next = space.instruction_at(registers.rip);
-        start[RIP] -=
-            u64::from(!next.is_some_and(|(next, _)| next.is_string_instruction() && next.has_rep_prefix()));
+        let repeats = next.is_some_and(|(next, _)| next.is_string_instruction() && next.has_rep_prefix());
+        start[RIP] = start[RIP].wrapping_sub(u64::from(!repeats));
         let mut frames = space.walk(start).frames;
         frames.retain(|frame| slot.is_none_or(|slot| frame.stack <= slot));
         let instruction = frames.first().and_then(|frame| space.instruction_at(frame.aligned().address()));

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use collafl_tables::{is_runtime_library, needed_libraries};
+use collafl_tables::{is_runtime_library, map_file, needed_libraries};
 use goblin::elf::Elf;
 
 use super::{exported, parsed_image};
@@ -54,9 +54,9 @@ fn defines(elf: &Elf, wanted: &str) -> bool {
 
 pub(super) fn hook_for(program: &Program, target: &Target) -> Result<Hook, Unguardable> {
     let (root, path) = (program.root(), program.root().on_host(program.path()));
-    let bytes = std::fs::read(&path).unwrap_or_default();
+    let file = map_file(&path);
     // A program whose sections are damaged still runs, and preloading needs none of them.
-    let Ok(elf) = Elf::parse(&bytes) else { return Ok(Hook::Preload) };
+    let Ok(elf) = Elf::parse(file.as_deref().unwrap_or_default()) else { return Ok(Hook::Preload) };
     let own = |path: &Path| Unguardable::OwnAllocator(printable_path(path.file_name().unwrap_or_default()));
     if functions(&elf).any(|(name, _)| SANITIZER_SYMBOLS.contains(&name)) {
         return Err(Unguardable::Sanitizer);
@@ -75,8 +75,7 @@ pub(super) fn hook_for(program: &Program, target: &Target) -> Result<Hook, Ungua
     let needed = needed.unwrap_or_else(|| elf.libraries.iter().map(PathBuf::from).collect());
     for library in preloaded.map(PathBuf::from).chain(needed).filter(|path| !is_runtime_library(path)) {
         let name = library.file_name().unwrap_or_default().as_bytes();
-        let file =
-            root.find(&library).filter(|file| file.is_file()).and_then(|file| std::fs::read(file).ok());
+        let file = root.find(&library).and_then(|file| map_file(&file).ok());
         let exports_malloc = |elf: Elf| exported(&elf, "malloc").is_some();
         if ALLOCATOR_LIBRARIES.iter().any(|known| name.starts_with(known.as_bytes()))
             || file.is_some_and(|bytes| Elf::parse(&bytes).is_ok_and(exports_malloc))

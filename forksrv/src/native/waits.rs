@@ -1,22 +1,22 @@
-//! A daemon's timed waits under the steady clock.
+//! Timed waits under the steady clock.
 //!
-//! Skipping them would make every housekeeping loop spin, so they take real time. A deadline is moved from the
+//! They are skipped, except in a daemon, whose housekeeping loops would then spin. There a deadline is moved from the
 //! steady clock to the kernel's, and the steady clock catches up when a wait has run out.
 
 use std::time::Duration;
 
 use libc::user_regs_struct;
+use linux_raw_sys::general::{__NR_clock_nanosleep, __NR_nanosleep};
 use nix::time::{ClockId, clock_gettime};
 use ptfuzz_abi::memory::Memory;
 use ptfuzz_abi::steady::Steady;
 
-use super::tracer::read_time;
 use crate::ProcessMemory;
 
 /// What a function may use below its stack pointer.
 const RED_ZONE: u64 = 128;
 
-/// A call that is under way.
+/// A daemon's call that is under way.
 pub(super) struct RealWait {
     /// The registers that may have been pointed at another deadline.
     rdx: u64,
@@ -79,7 +79,7 @@ impl RealWait {
 }
 
 /// The clock of the deadline in a `FUTEX_WAIT_BITSET` with these flags.
-pub(super) fn futex_clock(operation: u64) -> i32 {
+fn futex_clock(operation: u64) -> i32 {
     if operation as i32 & libc::FUTEX_CLOCK_REALTIME != 0 {
         libc::CLOCK_REALTIME
     } else {
@@ -92,4 +92,44 @@ fn write_times(memory: &mut ProcessMemory, address: u64, times: &[Duration]) -> 
     let words =
         times.iter().flat_map(|time| [time.as_secs().min(i64::MAX as u64), time.subsec_nanos().into()]);
     memory.write(address, &words.flat_map(u64::to_ne_bytes).collect::<Vec<_>>()).ok().map(|()| address)
+}
+
+/// The kernel would read a futex's deadline on its own clock, and find it long past. Such a wait instead wakes
+/// for no reason, as any may, until the steady clock gets there.
+pub(super) fn wait_for_deadline(
+    steady: &mut Steady,
+    args: &[u64; 6],
+    memory: &mut ProcessMemory,
+) -> Option<i64> {
+    /// About what a round through the tracer takes.
+    const ROUND: Duration = Duration::from_micros(50);
+    let deadline = read_time(memory, args[3])?;
+    steady.sleep(ROUND);
+    Some(if steady.peek(futex_clock(args[1])) < deadline { 0 } else { -i64::from(libc::ETIMEDOUT) })
+}
+
+/// A valid `timespec`.
+fn read_time(memory: &mut ProcessMemory, address: u64) -> Option<Duration> {
+    let seconds = memory.word(address).ok().filter(|&seconds| seconds as i64 >= 0)?;
+    let nanos = memory.word(address + 8).ok().filter(|&nanos| nanos < 1_000_000_000)?;
+    Some(Duration::new(seconds, nanos as u32))
+}
+
+/// Moves the clock instead of sleeping. A bad request is left for the kernel to refuse.
+pub(super) fn skip_sleep(
+    steady: &mut Steady,
+    number: u32,
+    args: &[u64; 6],
+    memory: &mut ProcessMemory,
+) -> Option<i64> {
+    let relative = number == __NR_nanosleep;
+    if !relative && number != __NR_clock_nanosleep {
+        return None;
+    }
+    let mut span = read_time(memory, args[if relative { 0 } else { 2 }])?;
+    if !relative && args[1] as i32 & libc::TIMER_ABSTIME != 0 {
+        span = span.saturating_sub(steady.peek(args[0] as i32));
+    }
+    steady.sleep(span);
+    Some(0)
 }
