@@ -24,7 +24,7 @@ fn compile(name: &str) {
     };
     println!(
         "cargo::error={} cannot build the eBPF observer: {failure}; install the package clang, version 12 or \
-         later (scripts/setup does), or set CLANG to its path",
+         later, or set CLANG to its path",
         clang.display()
     );
 }
