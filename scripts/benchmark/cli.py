@@ -12,12 +12,14 @@ from .instrument import instrumented
 from .observer import compare_observer
 from .options import add_shared_options, ptfuzz_executable, run_script
 from .programs import BENCH_SET, Program
+from .scale import cli as scale
 from .search import cli as search
 from .shell import CHECKOUT, install_packages, note, output_of
 from .trials import Campaign, Entrant, Replay, Track, fixed_corpus
 
 OTHER_BENCHMARKS: dict[str, Callable[[list[str]], None]] = {
     "search": search.run,
+    "scale": scale.run,
     "cov": coverage_report.run,
     "corpus-tools": corpus_tools.run,
     "daemons": daemons.run,
