@@ -62,7 +62,6 @@ const EXAMPLES: &[(&str, &[Example])] = &[
             ("ptfuzz tmin -H -t 200 -i slow -o small ./parser", "keep a hang"),
         ],
     ),
-    ("import", &[("ptfuzz import session.pcap -o seeds", "a seed for each connection")]),
     (
         "import",
         &[

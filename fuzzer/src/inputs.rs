@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
+use std::fmt::{self, Display};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -32,7 +33,7 @@ impl Form {
     }
 
     /// The input that a file with this content holds. `name` is for the error.
-    pub fn in_memory(self, content: Vec<u8>, name: &str) -> Result<Vec<u8>> {
+    pub fn in_memory(self, content: Vec<u8>, name: impl Display) -> Result<Vec<u8>> {
         if self == Self::Plain || !transcript::is_transcript(&content) {
             return Ok(content);
         }
@@ -65,7 +66,9 @@ pub fn list(root: &Path, except: &Path) -> Result<Vec<PathBuf>> {
             && entry.file_type().is_dir()
             && (hidden || except.is_some() && entry.path().canonicalize().ok() == except)
     };
-    let walk = WalkDir::new(root).follow_links(true).sort_by_file_name();
+    // Within a folder this is the order of the names, which are slow to pick out of their paths.
+    let by_name = |a: &DirEntry, b: &DirEntry| a.path().as_os_str().cmp(b.path().as_os_str());
+    let walk = WalkDir::new(root).follow_links(true).sort_by(by_name);
     let mut files = Vec::new();
     for entry in walk.into_iter().filter_entry(|entry| !is_left_out(entry)) {
         match entry {
@@ -79,22 +82,39 @@ pub fn list(root: &Path, except: &Path) -> Result<Vec<PathBuf>> {
 
 /// The first `max_len` bytes of the input in a file, with a warning if there are more.
 pub fn read(path: &Path, max_len: usize, form: Form) -> Result<Vec<u8>> {
-    let name = text::path(path);
+    let name = fmt::from_fn(|formatter| formatter.write_str(&text::path(path)));
     let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
-    read_from(file, &name, max_len, form)
+    // Pipes, devices and the files of /proc all claim to be empty.
+    let len = file.metadata().ok().map(|status| status.len() as usize).filter(|&len| len > 0);
+    load(file, len, &name, max_len, form)
 }
 
 /// The first `max_len` bytes of the input in a stream, with a warning if there are more.
-pub fn read_from(mut stream: impl Read, name: &str, max_len: usize, form: Form) -> Result<Vec<u8>> {
+pub fn read_from(stream: impl Read, name: &str, max_len: usize, form: Form) -> Result<Vec<u8>> {
+    load(stream, None, &name, max_len, form)
+}
+
+/// Knowing `len` spares a corpus of small files half of its reads, and large files their copying.
+fn load(
+    mut stream: impl Read,
+    len: Option<usize>,
+    name: &dyn Display,
+    max_len: usize,
+    form: Form,
+) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let mut read_up_to = |len: usize, bytes: &mut Vec<u8>| {
-        let more = (len + 1).saturating_sub(bytes.len()) as u64;
-        stream.by_ref().take(more).read_to_end(bytes).with_context(|| format!("cannot read {name}"))
+    let mut read_past = |limit: usize, bytes: &mut Vec<u8>| {
+        let more = len.unwrap_or(usize::MAX).min(limit + 1).saturating_sub(bytes.len());
+        // With less room to spare, the first read would be for a few bytes only.
+        bytes.reserve_exact(len.map_or(0, |_| more + 32));
+        stream.by_ref().take(more as u64).read_to_end(bytes).with_context(|| format!("cannot read {name}"))
     };
-    read_up_to(max_len.max(transcript::HEADER_REACH), &mut bytes)?;
+    read_past(max_len.max(transcript::HEADER_REACH), &mut bytes)?;
     if form == Form::Conversation && transcript::is_transcript(&bytes) {
-        read_up_to(MAX_TRANSCRIPT_LEN, &mut bytes)?;
-        ensure!(bytes.len() <= MAX_TRANSCRIPT_LEN, "{name} is longer than any conversation can be; split it");
+        let too_long = || format!("{name} is longer than any conversation can be; split it");
+        ensure!(len.is_none_or(|len| len <= MAX_TRANSCRIPT_LEN), too_long());
+        read_past(MAX_TRANSCRIPT_LEN, &mut bytes)?;
+        ensure!(bytes.len() <= MAX_TRANSCRIPT_LEN, too_long());
     }
     let mut input = form.in_memory(bytes, name)?;
     if input.len() > max_len {
@@ -143,6 +163,22 @@ mod tests {
         assert_eq!(read(3, Form::Conversation), b"AAA");
         assert_eq!(read(MAX_INPUT_LEN, Form::Plain), file.as_bytes());
         assert_eq!(*Form::Plain.on_disk(&forksrv::conversation::SEPARATOR), forksrv::conversation::SEPARATOR);
+    }
+
+    #[test]
+    fn a_file_gives_what_a_stream_with_its_bytes_does() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let transcript = format!("ptfuzz conversation\n\"{}\"\n", "ab".repeat(5000));
+        for content in ["", "a", &transcript] {
+            fs::write(&file, content).unwrap();
+            for (max_len, form) in
+                [1, 5000, 1 << 20].into_iter().flat_map(|len| [(len, Form::Plain), (len, Form::Conversation)])
+            {
+                let streamed = read_from(content.as_bytes(), "stream", max_len, form).unwrap();
+                assert_eq!(read(file.path(), max_len, form).unwrap(), streamed);
+            }
+        }
+        assert_eq!(read("/dev/zero".as_ref(), 3, Form::Plain).unwrap(), [0; 3]);
     }
 
     #[test]

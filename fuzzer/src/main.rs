@@ -1,4 +1,16 @@
-//! The `ptfuzz` command.
+//! The `ptfuzz` command: it decides which inputs to run, and what becomes of the results.
+//!
+//! Running an input is `forksrv`'s job. Nothing here knows how a target is traced, reset or confined.
+//!
+//! | Job | Modules |
+//! |---|---|
+//! | The command line | [`cli`], [`options`], [`search`], [`afl`], [`help`], and one of [`commands`] for each verb |
+//! | The fuzzing loop | [`campaign`], which drives a [`runner`] and a [`heap_checker`], and books its [`stage`]s |
+//! | What to run next | [`corpus`], [`coverage`], [`mutate`], [`solve`], [`dice`] |
+//! | More cores and hosts | [`team`], [`cpu`], [`sync`] |
+//! | What is on disk | [`output`], [`inputs`], [`transcript`], [`quoted`], [`files`] |
+//! | After a campaign | [`triage`], [`minimise`], [`reach`], [`symbols`] |
+//! | The user | [`screen`], [`advice`], [`progress`], [`logging`], [`text`], [`signals`] |
 
 mod advice;
 mod afl;
@@ -9,6 +21,7 @@ mod corpus;
 mod coverage;
 mod cpu;
 mod dice;
+mod files;
 mod heap_checker;
 mod help;
 mod inputs;

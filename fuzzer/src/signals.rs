@@ -19,3 +19,11 @@ pub fn catch_stop() -> io::Result<Arc<AtomicBool>> {
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     Ok(interrupted)
 }
+
+/// Lets this process outlive one Ctrl-C. The second ends it.
+pub fn ignore_first_interrupt() -> io::Result<()> {
+    let has_come = Arc::<AtomicBool>::default();
+    // Handlers run in this order.
+    signal_hook::flag::register_conditional_default(SIGINT, has_come.clone())?;
+    signal_hook::flag::register(SIGINT, has_come).map(drop)
+}

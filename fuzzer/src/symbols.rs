@@ -4,17 +4,18 @@
 
 use std::cell::OnceCell;
 use std::ffi::OsStr;
-use std::fs;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
+use collafl_tables::map_file;
 use forksrv::Root;
 use goblin::elf::Elf;
 use goblin::elf::note::NT_GNU_BUILD_ID;
 use goblin::elf::program_header::PT_LOAD;
 use goblin::elf::sym::{STB_LOCAL, STT_OBJECT, Sym};
+use memmap2::Mmap;
 use serde::Serialize;
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
@@ -22,14 +23,17 @@ const DEBUG_FOLDER: &str = "/usr/lib/debug";
 const MAX_NAME_LEN: usize = 1000;
 const MAX_INLINED: usize = 32;
 
+/// An extent, and its mangled name.
+type Symbol = (Range<u64>, Box<[u8]>);
+
 /// What is known of one module. Offsets count from its lowest mapped page.
 #[derive(Default)]
 pub struct Symbols {
     /// The link-time address of offset zero.
     base: u64,
-    /// Extents and mangled names, by rising offset.
-    functions: Vec<(Range<u64>, Box<[u8]>)>,
-    variables: Vec<(Range<u64>, Box<[u8]>)>,
+    /// By rising offset.
+    functions: Vec<Symbol>,
+    variables: Vec<Symbol>,
     /// The file that has DWARF, and the one that it shares parts with. Reading them can take seconds.
     dwarf_files: Option<(PathBuf, Option<PathBuf>)>,
     dwarf: OnceCell<Option<Loader>>,
@@ -94,14 +98,19 @@ impl Symbols {
         self.dwarf.get_or_init(|| Loader::new_with_sup(file, shared.as_ref()).ok()).as_ref()
     }
 
-    /// The extent and the demangled name of the function around `offset`.
-    pub fn function_at(&self, offset: u64) -> Option<(Range<u64>, String)> {
-        symbol_at(&self.functions, offset)
+    /// The extent of the function around `offset`.
+    pub fn function_extent(&self, offset: u64) -> Option<Range<u64>> {
+        Some(symbol_at(&self.functions, offset)?.0.clone())
+    }
+
+    /// The demangled name of the function around `offset`.
+    pub fn function_at(&self, offset: u64) -> Option<String> {
+        symbol_at(&self.functions, offset).map(demangled)
     }
 
     /// The demangled name of the variable around `offset`.
     pub fn variable_at(&self, offset: u64) -> Option<String> {
-        Some(symbol_at(&self.variables, offset)?.1)
+        symbol_at(&self.variables, offset).map(demangled)
     }
 
     /// The whole line table: extents of code, each with its line and its file, whose name alone is not escaped.
@@ -124,16 +133,19 @@ impl Symbols {
             }
         }
         let mut outermost = sources.pop().unwrap_or_default();
-        outermost.function = outermost.function.or_else(|| Some(self.function_at(offset)?.1));
+        outermost.function = outermost.function.or_else(|| self.function_at(offset));
         sources.push(outermost);
         sources
     }
 }
 
-fn symbol_at(symbols: &[(Range<u64>, Box<[u8]>)], offset: u64) -> Option<(Range<u64>, String)> {
+fn symbol_at(symbols: &[Symbol], offset: u64) -> Option<&Symbol> {
     let after = symbols.partition_point(|(extent, _)| extent.start <= offset);
-    let (extent, name) = symbols[..after].last().filter(|(extent, _)| extent.contains(&offset))?;
-    Some((extent.clone(), shown(&addr2line::demangle_auto(String::from_utf8_lossy(name), None))))
+    symbols[..after].last().filter(|(extent, _)| extent.contains(&offset))
+}
+
+fn demangled((_, name): &Symbol) -> String {
+    shown(&addr2line::demangle_auto(String::from_utf8_lossy(name), None))
 }
 
 fn shown(name: &str) -> String {
@@ -141,9 +153,9 @@ fn shown(name: &str) -> String {
 }
 
 /// A regular file's path on the host, and its content.
-fn read(root: &Root, path: &Path) -> Option<(PathBuf, Vec<u8>)> {
-    let on_host = root.find(path).filter(|found| found.is_file())?;
-    fs::read(&on_host).ok().map(|bytes| (on_host, bytes))
+fn read(root: &Root, path: &Path) -> Option<(PathBuf, Mmap)> {
+    let on_host = root.find(path)?;
+    map_file(&on_host).ok().map(|bytes| (on_host, bytes))
 }
 
 fn section<'a>(elf: &Elf, bytes: &'a [u8], name: &str) -> Option<&'a [u8]> {
@@ -156,7 +168,7 @@ fn linked_path(link: &[u8]) -> &Path {
 }
 
 /// Looks where gdb does: by build id, then by `.gnu_debuglink`, whose checksum keeps out another build's file.
-fn debug_file(root: &Root, module: &Path, elf: &Elf, bytes: &[u8]) -> Option<(PathBuf, Vec<u8>)> {
+fn debug_file(root: &Root, module: &Path, elf: &Elf, bytes: &[u8]) -> Option<(PathBuf, Mmap)> {
     let by_build_id = || {
         let mut notes = elf.iter_note_headers(bytes)?.map_while(Result::ok);
         let id = notes.find(|note| note.n_type == NT_GNU_BUILD_ID && note.name == "GNU")?.desc;

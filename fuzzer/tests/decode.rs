@@ -164,3 +164,13 @@ fn bad_input_names_its_cause() {
         assert!(!output.success && output.stderr.contains(cause), "{cause}: {}", output.stderr);
     }
 }
+
+#[test]
+fn a_trace_that_libipt_has_no_memory_for_is_refused() {
+    let folder = folder_with(&trace(false));
+    fs::File::options().write(true).open(folder.path().join("trace")).unwrap().set_len(16 << 30).unwrap();
+    let mut capped = Command::new("prlimit");
+    capped.args(["--as=2000000000", env!("CARGO_BIN_EXE_ptfuzz"), "decode", "--reference", "trace"]);
+    let output = capped.current_dir(&folder).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("leave out --reference"), "{output:?}");
+}

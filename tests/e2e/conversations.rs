@@ -1,8 +1,12 @@
 //! Conversations as files: what the commands read, and what they save.
 
 use std::fs;
+use std::io::Write;
 use std::path::Path;
-use std::process::Output;
+use std::process::{Output, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::support::command::{Campaign, files_in, ptfuzz};
 use crate::support::daemons::has_namespaces;
@@ -62,21 +66,36 @@ fn without_a_sandbox_the_campaigns_daemon_makes_way_for_the_one_that_confirms() 
     assert!(!socket.exists());
 }
 
+/// A pcap file of datagrams to port 53, each from its client's port.
+fn capture_of(datagrams: &[(u16, &str)]) -> Vec<u8> {
+    let mut file = [0xa1b2_c3d4, 0x4_0002, 0, 0, 65535, 101].map(u32::to_le_bytes).concat();
+    for (client, payload) in datagrams {
+        let mut packet = Vec::new();
+        let builder = etherparse::PacketBuilder::ipv4([1; 4], [2; 4], 9).udp(*client, 53);
+        builder.write(&mut packet, payload.as_bytes()).unwrap();
+        let len = packet.len() as u32;
+        file.extend([[0, 0, len, len].map(u32::to_le_bytes).concat(), packet].concat());
+    }
+    file
+}
+
+#[test]
+fn ctrl_c_on_a_live_capture_loses_no_seed() {
+    let seeds = folder();
+    let mut import = ptfuzz();
+    import.args(["import", "-", "-o"]).arg(seeds.path()).stdin(Stdio::piped()).stdout(Stdio::null());
+    let mut import = import.spawn().unwrap();
+    // More than a pipe holds, so that the import is under way when this returns.
+    let capture = capture_of(&[(5000, &*"x".repeat(60_000)); 40]);
+    import.stdin.as_mut().unwrap().write_all(&capture).unwrap();
+    kill(Pid::from_raw(import.id() as i32), Signal::SIGINT).unwrap();
+    assert!(import.wait().unwrap().success());
+    assert_eq!(files_in(seeds.path()).len(), 1);
+}
+
 #[test]
 fn import_writes_each_conversation_once_and_tells_of_a_cut_off_capture() {
-    let datagram = |client: u16, payload: &[u8]| {
-        let mut packet = Vec::new();
-        etherparse::PacketBuilder::ipv4([1; 4], [2; 4], 9)
-            .udp(client, 53)
-            .write(&mut packet, payload)
-            .unwrap();
-        let len = packet.len() as u32;
-        [[0, 0, len, len].map(u32::to_le_bytes).concat(), packet].concat()
-    };
-    let mut file = [0xa1b2_c3d4, 0x4_0002, 0, 0, 65535, 101].map(u32::to_le_bytes).concat();
-    for (client, payload) in [(5000, "a"), (6000, "a"), (5000, "b\n"), (6000, "b\n"), (7000, "lost")] {
-        file.extend(datagram(client, payload.as_bytes()));
-    }
+    let file = capture_of(&[(5000, "a"), (6000, "a"), (5000, "b\n"), (6000, "b\n"), (7000, "lost")]);
     let home = folder();
     let (capture, seeds) = (home.path().join("capture"), home.path().join("seeds"));
     let import = |content: &[u8]| {

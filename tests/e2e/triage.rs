@@ -113,6 +113,16 @@ fn triage_reports_each_bug_once_with_names_from_a_debug_file() {
 }
 
 #[test]
+fn a_finding_that_times_out_is_not_taken_for_one_without_a_bug() {
+    let campaign = Campaign::new(&["true"]);
+    campaign.finish(&["-E", "1", "-t", "5000"], "/bin/sh".as_ref(), &["@@"]);
+    fs::write(campaign.out().join("default/crashes/id:000000"), "while :; do :; done").unwrap();
+    let report: Value = serde_json::from_str(&triage(&campaign.out(), &["--json", "-t", "1"])).unwrap();
+    let lengths = ["timed_out", "not_reproduced"].map(|list| report[list].as_array().unwrap().len());
+    assert_eq!(lengths, [1, 0], "{report:#}");
+}
+
+#[test]
 fn hostile_names_stay_text() {
     let (home, campaign) = (folder(), Campaign::new(&["fine", "a\0\0\0\x1b[2J$(touch pwned)"]));
     let name = "<script>$(touch pwned)`touch pwned`'\x1b[31m\n";
@@ -153,6 +163,8 @@ fn replay_shows_the_output_and_how_the_run_ended() {
     assert!(status == 1 && said.contains("name its target"), "{said}");
     let (status, said) = replay(&loose, &["--", "cat", "@@"]);
     assert!(status == 0 && said.starts_with("text\n") && said.contains("exit status 0"), "{said}");
+    let piped = ptfuzz().args(["replay", "/dev/stdin", "cat"]).stdin(Stdio::piped()).output().unwrap();
+    assert!(piped.status.success(), "{piped:?}");
     assert_eq!(replay(&loose, &["-t", "50", "--", "tail", "-f", "@@"]).0, 1);
 }
 

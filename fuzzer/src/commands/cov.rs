@@ -1,8 +1,7 @@
 //! `ptfuzz cov`: what a campaign has covered, and where it is stuck.
 
 use std::fs;
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -18,7 +17,9 @@ use crate::reach::graph::Graph;
 use crate::reach::lcov::Sources;
 use crate::reach::page::Page;
 use crate::reach::{Reach, barriers, drcov, operands, replay};
-use crate::text;
+use crate::{files, text};
+
+const LCOV_FILE: &str = "coverage.info";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,9 +50,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         warn!("{entries} did not run to the end, so some coverage may be missing");
     }
     let progress = Progress::new("reading the code", 3);
-    let files =
+    let modules =
         replay.modules.iter().map(|(_, path)| ModuleFile::open(path)).collect::<Result<Vec<_>, _>>()?;
-    let graph = Graph::new(&replay, &files, program.root())?;
+    let graph = Graph::new(&replay, &modules, program.root())?;
     progress.advance(1);
     let reach = Reach::of(graph);
     progress.advance(1);
@@ -67,7 +68,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut publish = |title: &str, name: &str, write: &dyn Fn(&mut dyn Write) -> io::Result<()>| {
         let path = output.join(name);
         summary += &format!("{title}: {}\n", text::path(&path));
-        replace_file(&path, write).with_context(|| cannot_write(&path))
+        let mut content = Vec::new();
+        write(&mut content)
+            .and_then(|()| files::replace(&path, &content))
+            .with_context(|| cannot_write(&path))
     };
     publish("page", "index.html", &|out| page.write(out))?;
     publish("drcov", "coverage.drcov", &|out| drcov::write(&reach, out))?;
@@ -81,8 +85,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
     io::stdout().write_all(summary.as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }
-
-const LCOV_FILE: &str = "coverage.info";
 
 /// Inputs of an instance with another command would be run in a way that they were not found for.
 fn runs_the_same(campaign: &SavedCampaign, config: &Config) -> bool {
@@ -99,14 +101,4 @@ fn runs_the_same(campaign: &SavedCampaign, config: &Config) -> bool {
 
 fn cannot_write(path: &Path) -> String {
     format!("cannot write {}; choose another folder with -o", text::path(path))
-}
-
-/// A reader sees the old content or the new, never a part.
-fn replace_file(path: &Path, write: &dyn Fn(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    let mut builder = tempfile::Builder::new();
-    let file = builder.permissions(fs::Permissions::from_mode(0o666)).tempfile_in(path.with_file_name(""))?;
-    let mut out = BufWriter::new(file);
-    write(&mut out)?;
-    out.into_inner()?.persist(path)?;
-    Ok(())
 }

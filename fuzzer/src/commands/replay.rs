@@ -38,7 +38,9 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let name = text::path(&args.input);
     ensure!(!args.input.is_dir(), "{name} is a folder; pass one file, or use ptfuzz triage");
-    let path = args.input.canonicalize().with_context(|| format!("cannot read {name}"))?;
+    // Not canonical, since a pipe has no such name.
+    let path = args.input.metadata().and_then(|_| std::path::absolute(&args.input));
+    let path = path.with_context(|| format!("cannot read {name}"))?;
     let (mut config, mut limit) = (args.target.options.into_config(), LEAST_TIME_LIMIT);
     if config.target.program.is_empty() {
         let saved = SavedCampaign::around(&path).with_context(|| {

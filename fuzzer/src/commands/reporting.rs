@@ -10,7 +10,7 @@ use clap::builder::FalseyValueParser;
 use forksrv::Target;
 use tracing::warn;
 
-use crate::output::{OutputFolder, Shelf, Stats, quote};
+use crate::output::{OutputFolder, Shelf, Stats, quote, quote_all};
 use crate::screen::Monitor;
 use crate::{advice, text};
 
@@ -113,8 +113,7 @@ fn summary(stats: &Stats, folder: &OutputFolder, root: &Path) -> String {
     }
     let _ = writeln!(lines, "to see where it is stuck: ptfuzz cov {}", quote(root));
     let _ = if stats.bugs.is_empty() && stats.crashes == 0 {
-        let command = Vec::from_iter(std::env::args_os().map(quote));
-        writeln!(lines, "next, to carry on: {}", command.join(" "))
+        writeln!(lines, "next, to carry on: {}", quote_all(std::env::args_os()))
     } else {
         writeln!(lines, "next: ptfuzz triage {}", quote(root))
     };

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use tracing::{info, warn};
 
 use super::tool;
-use crate::output::{Recipe, SavedCampaign, Shelf, quote};
+use crate::output::{Recipe, SavedCampaign, Shelf, quote_all};
 use crate::sync::Survey;
 use crate::triage::{Job, Triage};
 use crate::{inputs, signals, text};
@@ -70,8 +70,7 @@ fn job_of_fleet(fleet: Survey, args: &Args) -> Result<Option<Job>> {
         let mut config = recorded.context("the store records no target; name yours after --")?.enter()?;
         // Anybody who can write to the store may have chosen this command.
         (config.target.no_sandbox, config.target.resident_limit) = (false, None);
-        let words = [&config.target.program].into_iter().chain(&config.target.args).map(quote);
-        let command = Vec::from_iter(words).join(" ");
+        let command = quote_all([&config.target.program].into_iter().chain(&config.target.args));
         info!("running the store's command in the sandbox; to use your own, put it after --: {command}");
         config
     } else {

@@ -3,7 +3,7 @@
 use forksrv::conversation::messages;
 use forksrv::{Activation, Listen};
 
-use super::replay::quote;
+use super::quote;
 
 /// The kernel takes no longer argument.
 const MAX_SCRIPT_LEN: usize = 120_000;

@@ -1,8 +1,12 @@
 //! Reads `fuzzer_stats`, ours or AFL's.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::Path;
+
+use crate::files;
+
+/// Room for the longest command line.
+const MAX_LEN: usize = 4 << 20;
 
 /// The `key : value` lines of the file. The values are printable.
 #[derive(Clone, Debug, Default)]
@@ -11,7 +15,7 @@ pub struct Figures(BTreeMap<String, String>);
 impl Figures {
     /// Empty if the instance has not written any.
     pub fn read(instance: &Path) -> Self {
-        Self::parse(&fs::read(instance.join("fuzzer_stats")).unwrap_or_default())
+        Self::parse(&files::read_start(&instance.join("fuzzer_stats"), MAX_LEN).unwrap_or_default().0)
     }
 
     pub fn parse(bytes: &[u8]) -> Self {

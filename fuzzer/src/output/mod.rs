@@ -9,6 +9,8 @@ mod pace;
 mod recipe;
 mod replay;
 mod saved;
+mod shelf;
+mod shell;
 mod stats;
 #[cfg(test)]
 mod tests;
@@ -18,20 +20,22 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 pub use figures::Figures;
 use forksrv::Target;
 pub use handover::{Handover, Legacy};
 pub use names::{FILLER_SUFFIX, Label, Origin, id_of, millis_of, parent_of, peer_of, plain_name};
 pub use pace::{PUBLISH_PERIOD, Pace, TICK, unix_time};
 pub use recipe::{Recipe, RecordedOptions};
-pub use replay::{command_for_crash, command_for_heap_error, quote};
-pub use saved::SavedCampaign;
+pub use replay::{command_for_crash, command_for_heap_error};
+pub use saved::{SavedCampaign, find_instances};
 use serde::{Deserialize, Serialize};
+pub use shelf::Shelf;
+pub use shell::{quote, quote_all};
 pub use stats::{BugSummary, HeapFigures, History, PlotPoint, Stats};
 
 use crate::inputs::Form;
-use crate::text;
+use crate::{files, text};
 
 /// The name of a campaign's folder without `-M` or `-S`.
 pub const INSTANCE: &str = "default";
@@ -44,44 +48,6 @@ const CRASHES_README: &str = "\
 Each id:* file here crashed the untouched program in a new process. sig: gives the signal, or is 00 for a panic,
 a sanitizer's report or --crash-exit-code. ../reports has a page for each, with the command that replays it.
 ";
-
-/// A folder of numbered inputs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Shelf {
-    Queue,
-    Crashes,
-    /// Crashed under the fuzzer, but not in a new process.
-    Unconfirmed,
-    Hangs,
-    /// Ended by `SIGKILL`: took too much of the machine, or took the fork server with it.
-    Killed,
-    /// Have a heap error under the guarded allocator, and do not crash without it.
-    MemoryErrors,
-}
-
-impl Shelf {
-    pub const ALL: [Self; 6] =
-        [Self::Queue, Self::Crashes, Self::MemoryErrors, Self::Unconfirmed, Self::Hangs, Self::Killed];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Queue => "queue",
-            Self::Crashes => "crashes",
-            Self::Unconfirmed => "unconfirmed",
-            Self::Hangs => "hangs",
-            Self::Killed => "killed",
-            Self::MemoryErrors => "memory-errors",
-        }
-    }
-
-    fn capacity(self) -> usize {
-        match self {
-            Self::Queue => usize::MAX,
-            Self::Crashes | Self::MemoryErrors => 10_000,
-            Self::Unconfirmed | Self::Hangs | Self::Killed => 500,
-        }
-    }
-}
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Numbering {
@@ -150,8 +116,8 @@ impl OutputFolder {
     pub fn begin(&mut self, target: Target) -> Result<()> {
         self.target = target;
         self.write("cmdline", &self.cmdline())?;
-        let quoted: Vec<String> = std::env::args_os().map(replay::quote).collect();
-        let setup = format!("# environment variables:\n# command line:\n{}\n", quoted.join(" "));
+        let setup =
+            format!("# environment variables:\n# command line:\n{}\n", quote_all(std::env::args_os()));
         self.write("fuzzer_setup", setup.as_bytes())?;
 
         // A full disk or a hard stop may have cut the last row short.
@@ -191,7 +157,7 @@ impl OutputFolder {
     /// After a failed start, takes the folder away again unless it holds inputs or figures.
     pub fn remove_if_unused(&self) {
         let is_empty = |shelf| self.files(shelf).is_ok_and(|files| files.is_empty());
-        if !Shelf::ALL.into_iter().all(is_empty) || self.instance.join("fuzzer_stats").exists() {
+        if self.instance.join("fuzzer_stats").exists() || !Shelf::ALL.into_iter().all(is_empty) {
             return;
         }
         for shelf in Shelf::ALL {
@@ -244,7 +210,7 @@ impl OutputFolder {
 
     /// The inputs on a shelf: those with no id, then the others by id.
     pub fn files(&self, shelf: Shelf) -> Result<Vec<PathBuf>> {
-        inputs_in(&self.path(shelf))
+        shelf.files_in(&self.instance)
     }
 
     /// Saves an input under the shelf's next id, and returns that id and the path.
@@ -323,29 +289,8 @@ impl OutputFolder {
     }
 }
 
-fn inputs_in(shelf: &Path) -> Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(shelf).with_context(|| format!("cannot read {}", text::path(shelf)))?;
-    let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
-    let is_filler = |file: &Path| file.as_os_str().as_encoded_bytes().ends_with(FILLER_SUFFIX.as_bytes());
-    files.retain(|file| !is_filler(file) && file.is_file() && !file.ends_with("README.txt"));
-    files.sort_by_cached_key(|file| (id_of(file), file.clone()));
-    Ok(files)
-}
-
-/// Readers see the old content of `path` or the new, never a part. `durable` also holds through a power cut.
 fn write_atomically(temporary: &Path, path: &Path, content: &[u8], durable: bool) -> Result<()> {
-    let write = || {
-        let mut file = File::create(temporary)?;
-        file.write_all(content)?;
-        if durable {
-            file.sync_data()?;
-        }
-        fs::rename(temporary, path)
-    };
-    write().map_err(|error| {
-        let _ = fs::remove_file(temporary);
-        write_error(path, error)
-    })
+    files::replace_through(temporary, path, content, durable).map_err(|error| write_error(path, error))
 }
 
 fn write_error(path: &Path, error: io::Error) -> anyhow::Error {

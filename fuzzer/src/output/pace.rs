@@ -29,7 +29,7 @@ impl Pace {
         [PUBLISH_PERIOD, MINUTE].map(|span| {
             let (then, runs_then) =
                 self.0.iter().rfind(|sample| sample.0 + span <= now).unwrap_or(&self.0[0]);
-            (runs - runs_then) as f64 * SECOND as f64 / (now - then).max(1) as f64
+            runs.saturating_sub(*runs_then) as f64 * SECOND as f64 / (now - then).max(1) as f64
         })
     }
 }

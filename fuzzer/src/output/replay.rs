@@ -1,33 +1,16 @@
 //! The shell command that runs the untouched program on a saved input.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use forksrv::{MAX_INPUT_LEN, Target};
 
-use super::client;
-use crate::{inputs, text};
+use super::{client, quote};
+use crate::inputs;
 
 /// It stops at the first bad access, since a daemon would otherwise run on.
 const VALGRIND: &str =
     "valgrind -q --trace-children=yes --undef-value-errors=no --exit-on-first-error=yes --error-exitcode=99";
-
-/// One word for a shell that stands for exactly these bytes, and cannot steer a terminal.
-pub fn quote(word: impl AsRef<OsStr>) -> String {
-    let (bytes, shown) = (word.as_ref().as_bytes(), text::path(word.as_ref()));
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"%+,-./:=_".contains(byte);
-    if !bytes.is_empty() && bytes.iter().all(is_plain) {
-        shown
-    } else if shown.as_bytes() == bytes {
-        format!("'{}'", shown.replace('\'', r"'\''"))
-    } else {
-        // Quotes are in octal too, so the word stays inert in a shell that lacks `$'…'`.
-        let spell =
-            |byte: &u8| if is_plain(byte) { char::from(*byte).into() } else { format!(r"\{byte:03o}") };
-        format!("$'{}'", bytes.iter().map(spell).collect::<String>())
-    }
-}
 
 /// Runs the untouched program on the input in `saved`.
 pub fn command_for_crash(target: &Target, saved: &Path) -> String {
@@ -69,7 +52,9 @@ fn on_host(target: &Target, saved: &Path, tool: Option<&str>) -> String {
     variables.extend(target.preload().map(|libraries| ("LD_PRELOAD".into(), libraries)));
     words.extend((!variables.is_empty()).then(|| "env".into()));
     words.extend(variables.iter().map(assignment));
-    words.extend(tool.map(String::from));
+    // `env` would take such a program for one more variable, and run its first argument.
+    let needs_starter = !variables.is_empty() && target.program.as_encoded_bytes().contains(&b'=');
+    words.extend(tool.or(needs_starter.then_some("nice -n0")).map(String::from));
     words.push(quote(&target.program));
     words.extend(target.args_for(target.input_path.as_deref().unwrap_or(saved)).map(quote));
     if target.input_path.is_none() && !target.has_placeholder() && target.listen.is_none() {
@@ -119,15 +104,15 @@ mod tests {
     }
 
     #[test]
-    fn a_shell_reads_any_word_back_exactly() {
-        let every_byte: Vec<u8> = (1..=255).collect();
-        for word in [&every_byte[..], b"", b"a'$(b)\\", b"\xff1\n", "é\u{202e}".as_bytes()] {
-            let quoted = quote(OsStr::from_bytes(word));
-            assert_eq!(text::path(&quoted), quoted);
-            let shell =
-                std::process::Command::new("bash").arg("-c").arg(format!("printf %s {quoted}")).output();
-            assert_eq!(shell.unwrap().stdout, word);
-        }
+    fn a_program_with_an_equals_sign_in_its_path_is_what_runs() {
+        let folder = tempfile::Builder::new().prefix("arch=x86").tempdir().unwrap();
+        let program = folder.path().join("printenv");
+        std::os::unix::fs::symlink("/usr/bin/printenv", &program).unwrap();
+        let (args, env) = (vec!["A".into()], vec![("A".into(), "set".into())]);
+        let target = Target { program: program.into(), args, env, ..Target::default() };
+        let command = command_for_crash(&target, Path::new("/dev/null"));
+        let shell = std::process::Command::new("bash").args(["-c", &command]).output().unwrap();
+        assert_eq!(shell.stdout, b"set\n", "{command}");
     }
 
     #[test]

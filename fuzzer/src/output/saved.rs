@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use forksrv::Config;
 
 use super::claim::FORMAT_FILE;
-use super::{Figures, INSTANCE, RECIPE, Recipe, Shelf, inputs_in};
+use super::{Figures, INSTANCE, RECIPE, Recipe, Shelf};
 use crate::text;
 
 /// Stands in for the time limit of a campaign that stopped before it had chosen one.
@@ -20,20 +20,28 @@ pub struct SavedCampaign {
     instance: PathBuf,
 }
 
+/// `folder` if it has one of the files `marks`, or else its subfolders that do, by name with `default` first.
+/// The paths are absolute. With none, the error says that there is no `kind`.
+pub fn find_instances(folder: &Path, kind: &str, marks: &[&str]) -> Result<Vec<PathBuf>> {
+    let advice = "pass the folder that the campaign had as -o";
+    let unreadable = || format!("cannot read {}; {advice}", text::path(folder));
+    let is_instance = |path: &PathBuf| marks.iter().any(|mark| path.join(mark).is_file());
+    let root = folder.canonicalize().with_context(unreadable)?;
+    if is_instance(&root) {
+        return Ok(vec![root]);
+    }
+    let entries = fs::read_dir(&root).with_context(unreadable)?.flatten();
+    let mut all = Vec::from_iter(entries.map(|entry| entry.path()).filter(is_instance));
+    all.sort_by_cached_key(|path| (!path.ends_with(INSTANCE), path.clone()));
+    ensure!(!all.is_empty(), "{} holds no {kind}; {advice}", text::path(folder));
+    Ok(all)
+}
+
 impl SavedCampaign {
     /// The campaign at `OUT/NAME`, or all of those in `OUT` with `default` first. There is at least one.
     pub fn open_all(folder: &Path) -> Result<Vec<Self>> {
-        let advice = "pass the folder that the campaign had as -o";
-        let unreadable = || format!("cannot read {}; {advice}", text::path(folder));
-        let root = folder.canonicalize().with_context(unreadable)?;
-        if let Some(only) = Self::at(&root) {
-            return Ok(vec![only]);
-        }
-        let entries = fs::read_dir(&root).with_context(unreadable)?.flatten();
-        let mut all: Vec<_> = entries.filter_map(|entry| Self::at(&entry.path())).collect();
-        all.sort_by_key(|saved| (!saved.instance.ends_with(INSTANCE), saved.instance.clone()));
-        ensure!(!all.is_empty(), "{} holds no ptfuzz campaign; {advice}", text::path(folder));
-        Ok(all)
+        let instances = find_instances(folder, "ptfuzz campaign", &[FORMAT_FILE])?;
+        Ok(instances.into_iter().map(|instance| Self { instance }).collect())
     }
 
     /// The campaign that `file` belongs to.
@@ -52,8 +60,11 @@ impl SavedCampaign {
 
     /// The inputs on a shelf, by id, with absolute paths.
     pub fn files(&self, shelf: Shelf) -> Result<Vec<PathBuf>> {
-        let path = self.instance.join(shelf.name());
-        if path.exists() { inputs_in(&path) } else { Ok(Vec::new()) }
+        if self.instance.join(shelf.name()).exists() {
+            shelf.files_in(&self.instance)
+        } else {
+            Ok(Vec::new())
+        }
     }
 
     pub fn recipe(&self) -> Result<Recipe> {

@@ -109,3 +109,15 @@ fn a_finding_outlives_a_full_disk() {
     assert_eq!(fs::read(copy).unwrap(), b"rare");
     fs::remove_file(copy).unwrap();
 }
+
+#[test]
+fn figures_are_read_from_the_start_of_a_swollen_file_and_never_from_a_fifo() {
+    let instance = tempfile::tempdir().unwrap();
+    let path = instance.path().join("fuzzer_stats");
+    nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    assert!(Figures::read(instance.path()).all().is_empty());
+    fs::remove_file(&path).unwrap();
+    let mut file = File::create(&path).unwrap();
+    file.write_all(b"execs_done : 7\n").and_then(|()| file.set_len(1 << 40)).unwrap();
+    assert_eq!(Figures::read(instance.path()).count("execs_done"), Some(7));
+}

@@ -88,7 +88,7 @@ impl<'a> Reach<'a> {
 
     pub fn symbol(&self, function: &Function) -> Option<String> {
         let first = function.nodes.start;
-        Some(self.graph.module(first).symbols.function_at(self.graph.block(first).start.into())?.1)
+        self.graph.module(first).symbols.function_at(self.graph.block(first).start.into())
     }
 
     /// Printable. Without a symbol it is the one that disassemblers make up.
@@ -130,7 +130,7 @@ fn group_blocks(module: &Module) -> Vec<Range<Node>> {
     for (node, block) in module.nodes.clone().zip(module.code.blocks()) {
         let start = u64::from(block.start);
         let end_of_own = || {
-            let by_symbol = module.symbols.function_at(start).map(|(extent, _)| extent);
+            let by_symbol = module.symbols.function_extent(start);
             // A symbol without a size stands for one byte.
             let by_symbol = by_symbol.filter(|extent| extent.end - extent.start > 1).map(|extent| extent.end);
             by_symbol.or_else(|| Some(module.code.frame_at(block.start)?.end.into()))

@@ -3,17 +3,17 @@
 //! The terminal keeps turning Ctrl-C and Ctrl-Z into signals, and nothing is ever read from it.
 
 use std::io::{self, IsTerminal, Write};
-use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{env, panic};
 
-use nix::libc::{self, STDERR_FILENO};
 use ratatui::backend::{Backend, CrosstermBackend};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::widgets::Widget;
+use rustix::io::Errno;
+use rustix::termios::{self, LocalModes, OptionalActions, QueueSelector, Termios};
 
 use crate::logging::{self, Foreground};
 
@@ -32,7 +32,7 @@ static TAKEN: Mutex<Option<Taken>> = Mutex::new(None);
 static HAS_PANICKED: AtomicBool = AtomicBool::new(false);
 
 struct Taken {
-    modes: libc::termios,
+    modes: Termios,
     _held_lines: Foreground,
 }
 
@@ -77,10 +77,11 @@ impl Terminal {
         if taken.is_none()
             && !HAS_PANICKED.load(Ordering::Relaxed)
             && is_in_foreground()
-            && let Some(modes) = modes()
+            && let Ok(mut modes) = termios::tcgetattr(io::stderr())
         {
-            *taken = Some(Taken { modes, _held_lines: logging::hold() });
-            set_modes(&libc::termios { c_lflag: modes.c_lflag & !(libc::ECHO | libc::ICANON), ..modes });
+            *taken = Some(Taken { modes: modes.clone(), _held_lines: logging::hold() });
+            modes.local_modes -= LocalModes::ECHO | LocalModes::ICANON;
+            set_modes(&modes);
             let _ = io::stderr().write_all(ENTER);
             self.shown = Buffer::default();
         }
@@ -121,32 +122,24 @@ impl Drop for Terminal {
 }
 
 fn area() -> Rect {
-    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: this request writes one `winsize`, or nothing.
-    unsafe { libc::ioctl(STDERR_FILENO, libc::TIOCGWINSZ, &raw mut size) };
-    let is_known = size.ws_col > 0 && size.ws_row > 0;
-    let (width, height) = if is_known { (size.ws_col, size.ws_row) } else { USUAL_SIZE };
+    let size = termios::tcgetwinsize(io::stderr()).ok().filter(|size| size.ws_col > 0 && size.ws_row > 0);
+    let (width, height) = size.map_or(USUAL_SIZE, |size| (size.ws_col, size.ws_row));
     Rect::new(0, 0, width.min(MAX_SIDE), height.min(MAX_SIDE))
 }
 
 /// Also true of a terminal that does not control this process, where there are no jobs.
 fn is_in_foreground() -> bool {
-    // SAFETY: no pointer is passed.
-    let group = unsafe { libc::tcgetpgrp(STDERR_FILENO) };
-    group < 0 || group == nix::unistd::getpgrp().as_raw()
-}
-
-fn modes() -> Option<libc::termios> {
-    let mut modes = MaybeUninit::zeroed();
-    // SAFETY: the call writes one `termios`, and zeroes are valid for any field that it leaves out.
-    unsafe { (libc::tcgetattr(STDERR_FILENO, modes.as_mut_ptr()) == 0).then(|| modes.assume_init()) }
+    let foreground = match termios::tcgetpgrp(io::stderr()) {
+        Ok(group) => group.as_raw_pid(),
+        // A group outside our pid namespace has the number 0.
+        Err(Errno::OPNOTSUPP) => 0,
+        Err(_) => return true,
+    };
+    foreground == nix::unistd::getpgrp().as_raw()
 }
 
 /// Also forgets the keys that were pressed, which were not meant for the shell.
-fn set_modes(modes: &libc::termios) {
-    // SAFETY: the only pointer is to a valid `termios`, which is read.
-    unsafe {
-        libc::tcflush(STDERR_FILENO, libc::TCIFLUSH);
-        libc::tcsetattr(STDERR_FILENO, libc::TCSANOW, modes);
-    }
+fn set_modes(modes: &Termios) {
+    let _ = termios::tcflush(io::stderr(), QueueSelector::IFlush);
+    let _ = termios::tcsetattr(io::stderr(), OptionalActions::Now, modes);
 }

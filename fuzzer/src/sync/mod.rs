@@ -6,23 +6,19 @@ mod store;
 mod watcher;
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use forksrv::MAX_INPUT_LEN;
 use neighbours::Neighbours;
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
+use nix::sched::CpuSet;
 use store::{Address, Description, Plan};
 pub use store::{Store, Survey};
 
 use crate::campaign::{Settings, Source};
 use crate::output::{INSTANCE, OutputFolder, Recipe};
-use crate::text;
+use crate::{cpu, files, text};
 
 const MAX_NAME: usize = 50;
 
@@ -66,7 +62,7 @@ pub struct Sharing {
     options: SyncOptions,
     address: Option<Address>,
     /// As they were before the campaign pinned itself.
-    allowed_cores: Option<CpuSet>,
+    allowed_cores: CpuSet,
 }
 
 impl Sharing {
@@ -76,7 +72,7 @@ impl Sharing {
         for path in &options.foreign {
             ensure!(path.is_dir() || !path.exists(), "-F {} is not a folder", text::path(path));
         }
-        Ok(Self { options, address, allowed_cores: sched_getaffinity(Pid::from_raw(0)).ok() })
+        Ok(Self { options, address, allowed_cores: cpu::allowed() })
     }
 
     fn name(&self) -> Option<&str> {
@@ -101,7 +97,7 @@ impl Sharing {
         let Some(address) = self.address.clone() else { return Ok((vec![neighbours], None)) };
         // If that leaves no core, the kernel refuses, and the thread stays on ours.
         let mut cores = self.allowed_cores;
-        cores.as_mut().zip(settings.cpu).map(|(cores, own)| cores.unset(own)).transpose()?;
+        settings.cpu.map(|own| cores.unset(own)).transpose()?;
         let plan = Plan {
             instance: folder.instance().into(),
             seeds: settings.seeds.clone(),
@@ -116,9 +112,6 @@ impl Sharing {
 
 /// A file that somebody else may be changing. `None` unless it is a regular file of a size that an input can have.
 fn read_shared(path: &Path) -> Option<Vec<u8>> {
-    // A FIFO must not hold us up.
-    let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path).ok()?;
-    file.metadata().ok().filter(|status| status.is_file() && status.len() <= MAX_INPUT_LEN as u64)?;
-    let mut bytes = Vec::new();
-    file.take(MAX_INPUT_LEN as u64).read_to_end(&mut bytes).ok().filter(|&len| len > 0).map(|_| bytes)
+    let (bytes, len) = files::read_start(path, MAX_INPUT_LEN).ok()?;
+    (!bytes.is_empty() && len <= MAX_INPUT_LEN as u64).then_some(bytes)
 }

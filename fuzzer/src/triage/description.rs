@@ -5,8 +5,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use collafl_tables::is_runtime_library;
+use collafl_tables::{checked_headers, is_runtime_library, map_file};
 use forksrv::{NativeRun, Outcome, Program, Root, StackFrame, Target, printable_tail};
+use goblin::elf::program_header::PT_INTERP;
 use serde::Serialize;
 
 use crate::output::{command_for_crash, command_for_heap_error, quote};
@@ -89,8 +90,9 @@ impl Describer {
     pub fn new(target: &Target) -> Result<Self> {
         let program = Program::resolve(target)?;
         let (root, directory) = (program.root().clone(), std::env::current_dir().unwrap_or_default());
-        let bytes = std::fs::read(root.on_host(program.path()))?;
-        let is_static = goblin::elf::Elf::parse(&bytes).is_ok_and(|elf| elf.interpreter.is_none());
+        let bytes = map_file(&root.on_host(program.path()))?;
+        let is_static =
+            checked_headers(&bytes).is_ok_and(|(_, all)| all.iter().all(|it| it.p_type != PT_INTERP));
         Ok(Self { target: target.clone(), root, is_static, directory, modules: HashMap::new() })
     }
 
@@ -146,10 +148,7 @@ impl Describer {
                 self.modules.entry(module.clone()).or_insert_with(|| Symbols::load(&self.root, module));
             // The C library's lines are slow to read, and no help.
             let mut sources = if is_runtime_library(module) {
-                vec![Source {
-                    function: symbols.function_at((*offset).into()).map(|(_, name)| name),
-                    ..Source::default()
-                }]
+                vec![Source { function: symbols.function_at((*offset).into()), ..Source::default() }]
             } else {
                 symbols.sources_at((*offset).into())
             };

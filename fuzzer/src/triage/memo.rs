@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use anyhow::Result;
 use forksrv::{Bug, Program, Target};
 use serde::{Deserialize, Serialize};
 
-use crate::text;
+use crate::{files, text};
 
 const FILE: &str = "known.json";
 
@@ -55,9 +55,7 @@ impl Memo {
     }
 
     pub fn save(&self, folder: &Path) -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(&serde_json::to_vec(self)?)?;
-        Ok(file.persist(folder.join(FILE)).map(drop)?)
+        files::replace(&folder.join(FILE), &serde_json::to_vec(self)?)
     }
 
     /// `None` if the input is unknown.

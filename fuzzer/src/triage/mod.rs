@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
-use std::{fmt, fs, thread};
+use std::{fmt, thread};
 
 use anyhow::{Context, Result, ensure};
 pub use description::{Describer, Description, describe_kind, describe_place};
@@ -24,12 +24,13 @@ use tracing::warn;
 
 use crate::inputs::Form;
 use crate::progress::Progress;
-use crate::{inputs, text};
+use crate::text::{self, counted};
+use crate::{files, inputs};
 
 /// So many of a group's inputs are tried before it counts as gone.
 const CANDIDATES: usize = 5;
 const ID_LEN: usize = 8;
-/// The text names so many of the inputs that have no bug.
+/// The text names so many of the inputs that have no bug, and of those that time out.
 const LISTED: usize = 5;
 
 /// The findings of one target.
@@ -48,6 +49,8 @@ pub struct Triage {
     bugs: Vec<Entry>,
     /// Inputs that show no bug now.
     not_reproduced: Vec<String>,
+    /// Inputs that reached the time limit, so that nothing is known of them.
+    timed_out: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -102,9 +105,10 @@ impl Triage {
         examined?;
         let mut groups: BTreeMap<Bug, Vec<&Path>> = BTreeMap::new();
         for finding in &findings {
-            match memo.bug_of(&finding.digest).flatten() {
-                Some(bug) => groups.entry(bug).or_default().push(finding.path),
-                None => self.not_reproduced.push(text::path(finding.path)),
+            match memo.bug_of(&finding.digest) {
+                Some(Some(bug)) => groups.entry(bug).or_default().push(finding.path),
+                Some(None) => self.not_reproduced.push(text::path(finding.path)),
+                None => self.timed_out.push(text::path(finding.path)),
             }
         }
         // On a thread of its own, so that the next job still has every core.
@@ -141,7 +145,7 @@ impl Triage {
             if source != minimised {
                 input = shrinker.shrink(&input, &run)?;
                 check(interrupted)?;
-                fs::write(&minimised, job.form().on_disk(&input))
+                files::replace(&minimised, &job.form().on_disk(&input))
                     .with_context(|| format!("cannot write {}", text::path(&minimised)))?;
                 run = Some(examiner.examine(&input)?).filter(|it| it.bug() == run.bug()).unwrap_or(run);
             }
@@ -228,10 +232,6 @@ fn examine_unknown(
     })
 }
 
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 impl fmt::Display for Triage {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         for (number, entry) in (1..).zip(&self.bugs) {
@@ -242,16 +242,25 @@ impl fmt::Display for Triage {
                 formatter,
                 "minimised: {} ({})",
                 entry.minimised,
-                counted(entry.minimised_size, "byte")
+                counted(entry.minimised_size, "byte", "bytes")
             )?;
             writeln!(formatter, "inputs: {}, such as {}\n", entry.inputs.len(), entry.inputs[0])?;
         }
-        if !self.not_reproduced.is_empty() {
-            writeln!(formatter, "{} with no bug now:", counted(self.not_reproduced.len(), "input"))?;
-            self.not_reproduced.iter().take(LISTED).try_for_each(|name| writeln!(formatter, "  {name}"))?;
+        for (names, verdict) in
+            [(&self.not_reproduced, "with no bug now"), (&self.timed_out, "timed out; raise -t")]
+        {
+            if !names.is_empty() {
+                writeln!(formatter, "{} {verdict}:", counted(names.len(), "input", "inputs"))?;
+                names.iter().take(LISTED).try_for_each(|name| writeln!(formatter, "  {name}"))?;
+            }
         }
         let inputs = self.bugs.iter().map(|entry| entry.inputs.len()).sum();
-        writeln!(formatter, "{} in {}", counted(self.bugs.len(), "bug"), counted(inputs, "input"))?;
+        writeln!(
+            formatter,
+            "{} in {}",
+            counted(self.bugs.len(), "bug", "bugs"),
+            counted(inputs, "input", "inputs")
+        )?;
         (1..)
             .zip(&self.bugs)
             .try_for_each(|(number, it)| writeln!(formatter, "  {number}. {}", it.description.headline()))

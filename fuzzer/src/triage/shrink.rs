@@ -89,7 +89,9 @@ impl<'a> Shrinker<'a> {
                 None => Some(examiner.native.confirm(candidate, examiner.limit)?.run),
             };
             let is_same = found.is_some_and(|found| found.bug() == run.bug());
-            is_same.then(|| best.set(Some(candidate.to_vec())));
+            if is_same {
+                best.set(Some(candidate.to_vec()));
+            }
             Ok(is_same)
         };
         let result = minimise_with_proof(input, guess, prove)?;

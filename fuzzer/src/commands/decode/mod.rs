@@ -72,8 +72,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
     }
     if let Some(repeat) = args.repeat {
-        let megabytes =
-            job.streams.iter().flatten().map(|part| part.end - part.start).sum::<u64>() as f64 / 1e6;
+        let megabytes = job.streams.iter().map(len_of).sum::<u64>() as f64 / 1e6;
         info!("first time: {:.1} MB/s", megabytes / outcome.seconds);
         let later = (1..repeat).map(|_| Ok(job.decode(decoder.as_mut())?.seconds)).sum::<Result<f64>>()?;
         if repeat > 1 {
@@ -142,7 +141,10 @@ impl<'a> Job<'a> {
                 decoder.sorted_edges()
             } else {
                 let started = Instant::now();
-                let mut trace = Vec::new();
+                let (mut trace, len) = (Vec::new(), len_of(stream));
+                trace.try_reserve_exact(len as usize).ok().with_context(|| {
+                    format!("there is no memory for {len} bytes of trace at once; leave out --reference")
+                })?;
                 for_each_piece(&self.file, stream, |piece| trace.extend_from_slice(piece))?;
                 let decoded = reference::decode(&trace, self.filter, &mut self.code);
                 outcome.seconds += started.elapsed().as_secs_f64();
@@ -155,6 +157,10 @@ impl<'a> Job<'a> {
         }
         Ok(outcome)
     }
+}
+
+fn len_of(stream: &Stream) -> u64 {
+    stream.iter().map(|part| part.end - part.start).sum()
 }
 
 fn for_each_piece(file: &File, stream: &Stream, mut take: impl FnMut(&[u8])) -> Result<()> {

@@ -3,8 +3,6 @@
 use forksrv::pt::{CoreKind, DEFAULT_RING_SIZE, Missing, Support};
 use forksrv::self_check::SelfCheck;
 use forksrv::{Config, Error, Reset, SandboxKind, Tracer};
-use nix::sched::sched_getaffinity;
-use nix::unistd::Pid;
 
 use super::Finding;
 use crate::options::reset_name;
@@ -40,7 +38,7 @@ pub fn examine(may_start: bool, emulated: bool) -> Vec<Finding> {
         (Tracer::Pt, hardware(&mut findings))
     };
     for kind in kinds.iter().filter(|_| can_start) {
-        let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
+        let allowed = crate::cpu::allowed();
         let cpu = kind.cpus.iter().copied().find(|&cpu| allowed.is_set(cpu) == Ok(true));
         if cpu.is_none() && !kind.cpus.is_empty() {
             let found = format!("{}: not checked, since ptfuzz may not run on those cores", kind.name);

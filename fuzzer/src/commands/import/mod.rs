@@ -24,7 +24,7 @@ use self::flows::Flows;
 use self::packet::Dissector;
 use crate::inputs::Form;
 use crate::progress::Progress;
-use crate::text;
+use crate::{signals, text};
 
 /// What a client sends beyond this is left out, as a campaign would by default.
 const MAX_SEED_LEN: usize = 1 << 20;
@@ -98,15 +98,19 @@ impl Shelf {
         input.truncate(MAX_SEED_LEN);
         let name = format!("{server}-{:016x}", twox_hash::XxHash3_64::oneshot(&input)).replace(':', "-");
         let path = self.folder.join(name);
-        if path.exists() {
-            self.duplicates += 1;
-            return Ok(());
+        let cannot_write = || format!("cannot write {}; choose another -o", text::path(&path));
+        if self.duplicates == 0 && self.written.is_empty() {
+            fs::create_dir_all(&self.folder).with_context(cannot_write)?;
         }
-        let written = fs::create_dir_all(&self.folder)
-            .and_then(|()| fs::write(&path, Form::Conversation.on_disk(&input)));
-        written
-            .inspect_err(|_| drop(fs::remove_file(&path)))
-            .with_context(|| format!("cannot write {}; choose another -o", text::path(&path)))?;
+        let mut file = match File::create_new(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                self.duplicates += 1;
+                return Ok(());
+            }
+            file => file.with_context(cannot_write)?,
+        };
+        let written = file.write_all(&Form::Conversation.on_disk(&input));
+        written.inspect_err(|_| _ = fs::remove_file(&path)).with_context(cannot_write)?;
         *self.written.entry(server).or_default() += 1;
         self.partial += usize::from(is_partial);
         Ok(())
@@ -137,6 +141,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         true => Box::new(io::stdin()),
         false => Box::new(File::open(&args.capture).with_context(|| format!("cannot read {name}"))?),
     };
+    if is_stdin {
+        // It is meant for the tcpdump that feeds us, and most flows are only written at the end.
+        signals::ignore_first_interrupt()?;
+    }
     let mut shelf = Shelf { folder: args.output, ..Shelf::default() };
     let progress = Progress::open_ended("flows");
     let survey = extract(file, Flows::new(args.port, MEMORY_LIMIT), |server, seed| {
@@ -156,10 +164,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         );
     }
     if shelf.partial > 0 {
-        warn!(
-            "{} seeds lack bytes that the capture has missed or cut short, or that came after 1 MiB",
-            shelf.partial
-        );
+        let seeds = text::counted(shelf.partial, "seed lacks", "seeds lack");
+        warn!("{seeds} bytes that the capture has missed or cut short, or that came after 1 MiB");
     }
     ensure!(
         shelf.duplicates > 0 || !shelf.written.is_empty(),

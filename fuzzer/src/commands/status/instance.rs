@@ -1,13 +1,13 @@
 //! What is known of one fuzzer, and how it is read from a folder.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, TryLockError};
-use std::path::{Path, PathBuf};
+use std::fs::{File, TryLockError};
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use serde::Serialize;
 
-use crate::output::Figures;
+use crate::output::{Figures, find_instances};
 use crate::text;
 
 /// A figure that the fuzzer does not give is `None`. All text is printable.
@@ -72,19 +72,9 @@ impl Instance {
     }
 }
 
-/// The instance at `folder`, or those in it by name. There is at least one.
+/// The instance at `folder`, or those in it. There is at least one.
 pub fn read_all(folder: &Path) -> Result<Vec<Instance>> {
-    let advice = "pass the folder that the campaign had as -o";
-    let unreadable = || format!("cannot read {}; {advice}", text::path(folder));
-    let is_instance =
-        |path: &PathBuf| ["fuzzer_stats", "fuzzer_setup"].iter().any(|it| path.join(it).is_file());
-    let mut paths = vec![folder.canonicalize().with_context(unreadable)?];
-    if !is_instance(&paths[0]) {
-        let entries = fs::read_dir(folder).with_context(unreadable)?.flatten();
-        paths = entries.map(|entry| entry.path()).filter(is_instance).collect();
-    }
-    ensure!(!paths.is_empty(), "{} holds no campaign; {advice}", text::path(folder));
-    paths.sort();
+    let paths = find_instances(folder, "campaign", &["fuzzer_stats", "fuzzer_setup"])?;
     let name = |path: &Path| text::path(path.file_name().unwrap_or_default());
     Ok(paths.iter().map(|path| Instance::new(name(path), &Figures::read(path), is_locked(path))).collect())
 }

@@ -1,11 +1,12 @@
 //! Shows instances, wherever they were read from.
 
 use std::fmt;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde::Serialize;
 
 use super::instance::Instance;
+use crate::output::unix_time;
 use crate::text::{self, grouped};
 
 const HEADINGS: [&str; 12] = [
@@ -67,8 +68,7 @@ impl Report {
 
 fn row(instance: &Instance) -> [String; HEADINGS.len()] {
     let known = |figure: Option<String>| figure.unwrap_or("-".into());
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let ago = |time| format!("{} ago", text::span(now.saturating_sub(Duration::from_secs(time))));
+    let ago = |time| format!("{} ago", text::span(Duration::from_secs(unix_time().saturating_sub(time))));
     let state = match instance.last_update {
         None if instance.running => "starting",
         _ if instance.running => "running",

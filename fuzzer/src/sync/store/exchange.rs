@@ -2,8 +2,7 @@
 //! stays on record.
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -19,7 +18,7 @@ use super::outbox::{Outbox, peer_name};
 use super::{ENDED, HOSTS, Plan, STATE_FOLDER};
 use crate::campaign::Parcel;
 use crate::output::plain_name;
-use crate::text;
+use crate::{files, text};
 
 /// Batches go to the campaign while it has fewer than this to run, by number and by bytes.
 const HANDED: (usize, usize) = (64, 16 << 20);
@@ -94,14 +93,8 @@ impl Exchange {
     }
 
     pub fn save(&self) -> Result<()> {
-        let temporary = self.state_file.with_extension("new");
-        let write = || -> Result<()> {
-            let mut file = File::create(&temporary)?;
-            file.write_all(&serde_json::to_vec(&self.state)?)?;
-            file.sync_data()?;
-            Ok(fs::rename(&temporary, &self.state_file)?)
-        };
-        write().with_context(|| format!("cannot write {}", text::path(&self.state_file)))
+        files::replace(&self.state_file, &serde_json::to_vec(&self.state)?)
+            .with_context(|| format!("cannot write {}", text::path(&self.state_file)))
     }
 
     /// Learns of the batches that are new.

@@ -53,7 +53,7 @@ pub struct Plan {
     pub description: Description,
     pub period: Duration,
     /// Where the thread may run.
-    pub cores: Option<CpuSet>,
+    pub cores: CpuSet,
 }
 
 /// The running thread.
@@ -78,9 +78,7 @@ impl Store {
         let work = move || {
             // A signal has to wake the thread that waits for the target.
             let _ = SigSet::all().thread_block();
-            if let Some(cores) = &plan.cores {
-                let _ = sched_setaffinity(Pid::from_raw(0), cores);
-            }
+            let _ = sched_setaffinity(Pid::from_raw(0), &plan.cores);
             let _ = end.send(block_on(Courier::new(plan, bucket, deliver, acknowledged).run(stopped)));
         };
         std::thread::Builder::new()

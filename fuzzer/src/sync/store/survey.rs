@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -17,7 +16,7 @@ use super::bucket::{AT_ONCE, Bucket, DESCRIPTION};
 use super::description::Description;
 use super::outbox::SHELVES;
 use super::{ENDED, HOSTS, NEXT_REPORT, block_on};
-use crate::output::{Figures, plain_name};
+use crate::output::{Figures, plain_name, unix_time};
 use crate::text;
 
 const MAX_FIGURES: usize = 64 << 10;
@@ -55,7 +54,7 @@ impl Survey {
 
     /// Every host that has reported, by name.
     pub fn hosts(self) -> Result<Vec<Host>> {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let now = unix_time();
         let read = async |object: ObjectMeta| {
             let bytes = self.bucket.get(object.location.as_ref(), MAX_FIGURES).await?.into_bytes();
             let figures = Figures::parse(&bytes.unwrap_or_default());
