@@ -5,16 +5,16 @@ import random
 import shutil
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import seeds
 from .instrument import instrumented
 from .options import add_shared_options, positive, ptfuzz_executable
-from .programs import BENCH_SET, Program
-from .report import print_table
+from .programs import BENCH_SET, Program, named, names
+from .report import note_row, print_table
 from .shell import install_packages, note
-from .trials import Entrant, Track, folder_in_memory
+from .trials import Track, folder_in_memory, our_entrant
 
 TIME_LIMIT = ("-t", "1000")
 
@@ -37,14 +37,10 @@ class Duel:
     program: Program
     rebuilt: Path
 
-    def untouched(self) -> list[str]:
-        """The command that ptfuzz runs."""
-        return [f"/usr/bin/{self.program.name}", *self.program.arguments]
-
     def run(self, tool: str, options: Sequence[str], scratch: Path, *, ours: bool) -> float:
         """The CPU seconds of `ptfuzz TOOL` or `afl-TOOL`."""
         name = [str(self.ptfuzz), tool] if ours else [f"afl-{tool}"]
-        target = self.untouched() if ours else [str(self.rebuilt), *self.program.arguments]
+        target = self.program.untouched if ours else [str(self.rebuilt), *self.program.arguments]
         log = f"{'ptfuzz' if ours else 'afl'}-{tool}.log"
         return self.track.run([*name, *TIME_LIMIT, *options, "--", *target], scratch, log).cpu_seconds
 
@@ -100,46 +96,56 @@ def compare_tmin(duel: Duel, inputs: Sequence[bytes]) -> tuple[Result, Result, s
     return results[0], results[1], str(sum(map(len, inputs)))
 
 
-def print_results(title: str, unit: str, extra: str, results: dict[str, tuple[Result, Result, str]]) -> None:
-    """One table, with the median of the ratios."""
-    ratios = {name: theirs.cpu_seconds / ours.cpu_seconds for name, (ours, theirs, _) in results.items()}
-    rows = []
-    for name, (ours, theirs, remark) in results.items():
-        times = [f"{ours.cpu_seconds:.2f}", f"{theirs.cpu_seconds:.2f}", f"{ratios[name]:.1f}x"]
-        rows.append([name, *times, str(ours.size), str(theirs.size), remark])
-    rows.append(["median", "", "", f"{statistics.median(ratios.values()):.1f}x", "", "", ""])
-    header = [
-        "program",
-        "ptfuzz, CPU s",
-        "AFL++, CPU s",
-        "faster",
-        f"ptfuzz, {unit}",
-        f"AFL++, {unit}",
-        extra,
-    ]
-    print_table(title, header, rows)
+@dataclass
+class Scores:
+    """One tool's table."""
+
+    title: str
+    unit: str
+    extra: str
+    rows: list[list[str]] = field(default_factory=list)
+    ratios: list[float] = field(default_factory=list)
+
+    def header(self) -> list[str]:
+        """The columns."""
+        sizes = [f"ptfuzz, {self.unit}", f"AFL++, {self.unit}"]
+        return ["program", "ptfuzz, CPU s", "AFL++, CPU s", "faster", *sizes, self.extra]
+
+    def add(self, program: str, ours: Result, theirs: Result, remark: str) -> None:
+        """Notes a row, and keeps it."""
+        self.ratios.append(theirs.cpu_seconds / ours.cpu_seconds)
+        times = [f"{ours.cpu_seconds:.2f}", f"{theirs.cpu_seconds:.2f}", f"{self.ratios[-1]:.1f}x"]
+        self.rows.append([program, *times, str(ours.size), str(theirs.size), remark])
+        note_row(self.header(), self.rows[-1])
+
+    def print(self) -> None:
+        """Prints the rows, with the median of the ratios."""
+        median = ["median", "", "", f"{statistics.median(self.ratios):.1f}x", "", "", ""]
+        print_table(self.title, self.header(), [*self.rows, median])
 
 
 def run(arguments: Sequence[str]) -> None:
     """Fuzzes each program for a corpus, then has both sides shrink it and some of its files."""
     parser = argparse.ArgumentParser(prog="scripts/bench corpus-tools", description=__doc__)
-    add_shared_options(parser, [program.name for program in BENCH_SET], "ptfuzz-bench", with_seeds=False)
+    add_shared_options(parser, names(BENCH_SET), "ptfuzz-bench", with_seeds=False)
     parser.set_defaults(seconds=10)
     parser.add_argument("--files", type=positive, default=10_000, help="for cmin (default: %(default)s)")
     parser.add_argument("--inputs", type=positive, default=5, help="for tmin (default: %(default)s)")
     options = parser.parse_args(arguments)
-    programs = [program for program in BENCH_SET if program.name in options.programs]
+    programs = named(options.programs)
     install_packages(["afl++", *(program.package for program in programs)])
-    ptfuzz, cmin, tmin = ptfuzz_executable(options), {}, {}
+    ptfuzz = ptfuzz_executable(options)
+    cmin = Scores(f"cmin on {options.files} files", "files", "edges lost by each; ptfuzz -e")
+    tmin = Scores(f"tmin on {options.inputs} inputs, keeping their coverage", "bytes", "bytes before")
     for program in programs:
         track = Track(options.core, options.seconds, options.work / "corpus-tools" / program.name)
         duel = Duel(track, ptfuzz, program, instrumented(program, options.work))
-        entrant = Entrant("ptfuzz", [str(ptfuzz)], [], duel.untouched())
+        entrant = our_entrant(ptfuzz, program.untouched)
         folder = track.campaign(entrant, seeds.write(program.name, options.work)).queue
         queue = [path.read_bytes() for path in sorted(folder.glob("id:*"))]
         shutil.rmtree(folder.parent)
         note(f"{program.name}: cmin and tmin")
-        cmin[program.name] = compare_cmin(duel, pad(queue, options.files))
-        tmin[program.name] = compare_tmin(duel, pad(queue, options.inputs))
-    print_results(f"cmin on {options.files} files", "files", "edges lost by each; ptfuzz -e", cmin)
-    print_results(f"tmin on {options.inputs} inputs, keeping their coverage", "bytes", "bytes before", tmin)
+        cmin.add(program.name, *compare_cmin(duel, pad(queue, options.files)))
+        tmin.add(program.name, *compare_tmin(duel, pad(queue, options.inputs)))
+    cmin.print()
+    tmin.print()

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .options import add_shared_options, ptfuzz_executable
-from .report import doubt, print_table
+from .report import doubt, print_as_measured
 from .shell import CHECKOUT, BenchError, install_packages, note, output_of
-from .trials import Entrant, Track
+from .trials import Track, our_entrant
 
 PEER_SECONDS = 5
 RECIPE = re.compile(r"^\| `(.+)` \| `ptfuzz -i (\S+) --listen (\S+) -- (.+)` \|$", re.MULTILINE)
@@ -55,8 +55,7 @@ def peer_rates(recipe: Recipe, core: int) -> list[float]:
 def measure(recipe: Recipe, ptfuzz: Path, options: argparse.Namespace) -> list[str]:
     """One row of the results."""
     track = Track(options.core, options.seconds, options.work / "results" / recipe.package)
-    listen = ["--listen", recipe.listen]
-    entrant = Entrant("ptfuzz", [str(ptfuzz), *listen], [str(ptfuzz), "showmap", *listen], recipe.command)
+    entrant = our_entrant(ptfuzz, recipe.command, "--listen", recipe.listen)
     campaign = track.campaign(entrant, recipe.seeds)
     seeds = [path.read_bytes() for path in sorted(recipe.seeds.iterdir())]
     replay = track.replay(entrant, seeds, campaign.rate)
@@ -87,4 +86,4 @@ def run(arguments: Sequence[str]) -> None:
     ptfuzz = ptfuzz_executable(options)
     speeds = ["campaign", "seeds", "reconnecting", "restarting", "over reconnecting", "over restarting"]
     header = ["daemon", *speeds, "edges: first, half-way, last", "stability", "crashes", "hangs"]
-    print_table("Runs per second", header, [measure(recipe, ptfuzz, options) for recipe in chosen])
+    print_as_measured("Runs per second", header, (measure(recipe, ptfuzz, options) for recipe in chosen))

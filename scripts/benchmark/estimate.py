@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .report import print_table
+from .report import note_row, print_table
 from .shell import CHECKOUT, note, output_of
 from .trials import folder_in_memory
 
 MOST_DECODING_SHARE = 1 / 3
+HEADER = ["program", "trace bytes", "run", "perf calls", "decoding", "estimate", "decoding's share"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,13 @@ class Estimate:
         """The whole run."""
         return self.run_us + self.perf_us + self.decoding_us
 
+    def row(self, program: str) -> list[str]:
+        """The parts, their sum and the share of decoding."""
+        times = (self.run_us, self.perf_us, self.decoding_us, self.total_us)
+        share = self.decoding_us / self.total_us
+        remark = "" if share < MOST_DECODING_SHARE else " (over a third)"
+        return [program, f"{self.trace_bytes:,}", *(f"{time:,.1f}" for time in times), f"{share:.0%}{remark}"]
+
 
 def build_estimator() -> Path:
     """Builds the example program that takes the measurements."""
@@ -43,26 +51,14 @@ def estimate(estimator: Path, core: int, target: Sequence[str], corpus: Sequence
         for index, content in enumerate(corpus):
             (scratch / f"{index:04}").write_bytes(content)
         command = [str(estimator), "estimate", "-i", str(scratch), "--", *target]
-        return Estimate(**json.loads(output_of("env", "LC_ALL=C", "taskset", "-c", str(core), *command)))
+        found = Estimate(**json.loads(output_of("env", "LC_ALL=C", "taskset", "-c", str(core), *command)))
+    note_row(HEADER, found.row(Path(target[0]).name))
+    return found
 
 
 def print_estimates(estimates: Mapping[str, Estimate]) -> None:
-    """Prints the parts, their sum and the share of decoding."""
-
-    def share(each: Estimate) -> str:
-        part = each.decoding_us / each.total_us
-        return f"{part:.0%}" + ("" if part < MOST_DECODING_SHARE else " (over a third)")
-
-    rows = [
-        [
-            program,
-            f"{each.trace_bytes:,}",
-            *(f"{time:,.1f}" for time in (each.run_us, each.perf_us, each.decoding_us, each.total_us)),
-            share(each),
-        ]
-        for program, each in estimates.items()
-    ]
-    header = ["program", "trace bytes", "run", "perf calls", "decoding", "estimate", "decoding's share"]
-    print_table("Intel PT, an estimate: microseconds per file of one fixed corpus", header, rows)
+    """Prints the table, and what it leaves out."""
+    rows = [each.row(program) for program, each in estimates.items()]
+    print_table("Intel PT, an estimate: microseconds per file of one fixed corpus", HEADER, rows)
     print("\nNo PT hardware took part. The run is under `--tracer none`, the perf calls are on software")
     print("events and the traces are emulated. The CPU's own cost of tracing is left out.")

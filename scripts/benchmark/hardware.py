@@ -7,18 +7,17 @@ from pathlib import Path
 
 from . import report, seeds
 from .options import add_shared_options, ptfuzz_executable, run_script
-from .programs import BENCH_SET, Program
+from .programs import BENCH_SET, Program, named, names
 from .shell import BenchError, note
-from .trials import Campaign, Entrant, Track, fixed_corpus, folder_in_memory
+from .trials import Campaign, Entrant, Track, fixed_corpus, folder_in_memory, our_entrant
 
 MOST_LOST_SHARE = 0.001
 
 
 def parse_arguments() -> argparse.Namespace:
     """The command line."""
-    names = [program.name for program in BENCH_SET]
     parser = argparse.ArgumentParser(prog="scripts/test-pt", description=__doc__)
-    add_shared_options(parser, names, "ptfuzz-test-pt", with_seeds=False)
+    add_shared_options(parser, names(BENCH_SET), "ptfuzz-test-pt", with_seeds=False)
     parser.add_argument("--emulated", action="store_true", help="use emulated PT, to test this script")
     parser.set_defaults(seconds=15)
     return parser.parse_args()
@@ -79,9 +78,8 @@ def judge_campaign(pt: Campaign, soft: Campaign) -> list[str]:
 def try_program(program: Program, ptfuzz: Path, options: argparse.Namespace) -> tuple[list[str], list[str]]:
     """Returns a row of the table, and the complaints."""
     track = Track(options.core, options.seconds, options.work / program.name)
-    target = [f"/usr/bin/{program.name}", *program.arguments]
     soft, pt = (
-        Entrant(name, [str(ptfuzz), "--tracer", name], [str(ptfuzz), "showmap", "--tracer", name], target)
+        our_entrant(ptfuzz, program.untouched, "--tracer", name, name=name)
         for name in ("soft", "pt-emulated" if options.emulated else "pt")
     )
     seed_folder = seeds.write(program.name, options.work)
@@ -101,19 +99,20 @@ def run(options: argparse.Namespace) -> None:
     """Raises if anything is wrong."""
     ptfuzz = ptfuzz_executable(options)
     complaints = consult_doctor(ptfuzz, options)
+    header = ["program", "PT", "soft", "stability", "runs repeated", "runs lost", "inputs compared"]
     rows = []
-    for program in (program for program in BENCH_SET if program.name in options.programs):
+    for program in named(options.programs):
         if not Path("/usr/bin", program.name).exists():
             note(f"SKIPPED: {program.name} is not installed; its package is {program.package}")
             continue
         row, found = try_program(program, ptfuzz, options)
+        report.note_row(header, row)
         rows.append(row)
         complaints += found
     if not rows:
         raise BenchError("none of the programs is installed; install binutils, for one")
 
     kind = "Emulated PT" if options.emulated else "Intel PT"
-    header = ["program", "PT", "soft", "stability", "runs repeated", "runs lost", "inputs compared"]
     report.print_table(f"{kind}: runs per CPU-second in {options.seconds} s", header, rows)
     if complaints:
         raise BenchError("\n  ".join([f"{kind} failed; please report it with {options.work}", *complaints]))

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from . import seeds
 from .options import add_shared_options, positive, ptfuzz_executable
-from .programs import BENCH_SET, Program
-from .report import print_table
-from .shell import CHECKOUT, install_packages, output_of
-from .trials import Entrant, Track, folder_in_memory
+from .programs import BENCH_SET, Program, named, names
+from .report import print_as_measured
+from .shell import CHECKOUT, install_packages, output_of, with_input
+from .trials import Track, folder_in_memory, our_entrant
 
 VALGRIND_STATUS = 99
 
@@ -20,9 +20,8 @@ VALGRIND_STATUS = 99
 def is_disputed(program: Program, finding: Path) -> bool:
     """Whether valgrind sees no bad access or release when `program` runs on `finding`."""
     valgrind = ["valgrind", "-q", "--undef-value-errors=no", f"--error-exitcode={VALGRIND_STATUS}"]
-    arguments = [str(finding) if argument == "@@" else argument for argument in program.arguments]
     done = subprocess.run(
-        [*valgrind, f"/usr/bin/{program.name}", *arguments], capture_output=True, check=False
+        [*valgrind, *with_input(program.untouched, finding)], capture_output=True, check=False
     )
     return done.returncode != VALGRIND_STATUS
 
@@ -30,10 +29,9 @@ def is_disputed(program: Program, finding: Path) -> bool:
 def weigh(ptfuzz: Path, program: Program, options: argparse.Namespace) -> list[str]:
     """One row: a campaign with heap checking beside one without."""
     track = Track(options.core, options.seconds, options.work / "heap" / program.name)
-    target = [f"/usr/bin/{program.name}", *program.arguments]
     seed_folder = seeds.write(program.name, options.work)
     checked, unchecked = (
-        track.campaign(Entrant(name, [str(ptfuzz), *flags], [], target), seed_folder)
+        track.campaign(our_entrant(ptfuzz, program.untouched, *flags, name=name), seed_folder)
         for name, flags in (("checked", []), ("unchecked", ["--no-heap-check"]))
     )
     findings = sorted((checked.queue.parent / "memory-errors").glob("id:*"))
@@ -70,14 +68,14 @@ def time_triage(ptfuzz: Path, count: int) -> list[str]:
 def run(arguments: Sequence[str]) -> None:
     """Fuzzes each program with and without heap checking, and then times a large triage."""
     parser = argparse.ArgumentParser(prog="scripts/bench heap", description=__doc__)
-    add_shared_options(parser, [program.name for program in BENCH_SET], "ptfuzz-bench", with_seeds=False)
+    add_shared_options(parser, names(BENCH_SET), "ptfuzz-bench", with_seeds=False)
     parser.add_argument("--crashes", type=positive, default=10_000, help="to triage (default: %(default)s)")
     options = parser.parse_args(arguments)
-    programs = [program for program in BENCH_SET if program.name in options.programs]
+    programs = named(options.programs)
     install_packages(["valgrind", *(program.package for program in programs)])
     ptfuzz = ptfuzz_executable(options)
     header = ["program", "share of time", "runs per CPU-second", "checks", "waiting", "reports", "disputed"]
-    rows = [weigh(ptfuzz, program, options) for program in programs]
-    print_table(f"Heap checking in {options.seconds} s", header, rows)
+    rows = (weigh(ptfuzz, program, options) for program in programs)
+    print_as_measured(f"Heap checking in {options.seconds} s", header, rows)
     header = ["crashes", "bugs", "seconds", "seconds again"]
-    print_table("Triage", header, [time_triage(ptfuzz, options.crashes)])
+    print_as_measured("Triage", header, [time_triage(ptfuzz, options.crashes)])

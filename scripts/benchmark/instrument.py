@@ -3,13 +3,13 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from .programs import Program, Source
-from .shell import BenchError, failure, install_packages, note, output_of
+from .programs import Harness, Program, Source
+from .shell import CHECKOUT, BenchError, failure, install_packages, note, output_of
 
 # Makes the wrapper a plain compiler, for configure scripts that link no instrumented library.
 RECIPE_PRELUDE = 'uninstrumented() { AFL_NOOPT=1 "$@"; }\n'
@@ -41,23 +41,42 @@ LLVM_COV = Instrumentation(
 
 def instrumented(program: Program, work: Path, kind: Instrumentation = AFL) -> Path:
     """The instrumented build of `program`, made now unless `work` has one of the installed version."""
-    versions = [installed_version(source) for source in program.sources]
     prefix = work / kind.folder / program.name
-    binary, stamp = prefix / "bin" / program.name, prefix / "versions"
-    if binary.exists() and stamp.exists() and stamp.read_text().split() == versions:
-        return binary
+    binary = prefix / "bin" / program.name
+    provide(binary, program.sources, kind, prefix, work)
+    return binary
 
-    needed = {package for source in program.sources for package in source.build_packages}
+
+def persistent(harness: Harness, work: Path) -> Path:
+    """A new build of `harness`, whose library is built only when that is missing or out of date."""
+    prefix = work / "persistent" / harness.name
+    libraries, binary = prefix / "lib/link-flags", prefix / harness.name
+    provide(libraries, [harness.library], AFL, prefix, work)
+    source = CHECKOUT / f"targets/{harness.name}.c"
+    flags = [*AFL.settings["CFLAGS"].split(), f"-I{prefix}/include", f"-L{prefix}/lib"]
+    output_of(AFL.settings["CC"], *flags, str(source), f"@{libraries}", "-o", str(binary))
+    return binary
+
+
+def provide(
+    product: Path, sources: Sequence[Source], kind: Instrumentation, prefix: Path, work: Path
+) -> None:
+    """Builds `sources` into `prefix`, unless `product` is there and comes from their installed versions."""
+    versions = [installed_version(source) for source in sources]
+    stamp = prefix / "versions"
+    if product.exists() and stamp.exists() and stamp.read_text().split() == versions:
+        return
+
+    needed = {package for source in sources for package in source.build_packages}
     install_packages(["dpkg-dev", "make", *sorted(needed)])
     shutil.rmtree(prefix, ignore_errors=True)
-    binary.parent.mkdir(parents=True)
-    for source, version in zip(program.sources, versions, strict=True):
+    product.parent.mkdir(parents=True)
+    for source, version in zip(sources, versions, strict=True):
         note(f"Building {version} into {prefix}")
         tree = unpack(version, work)
         build(source, kind, tree, prefix)
         shutil.rmtree(tree)
     stamp.write_text("\n".join(versions))
-    return binary
 
 
 def installed_version(source: Source) -> str:

@@ -6,10 +6,11 @@
 
 import os
 import select
+import signal
 import subprocess
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,22 +36,33 @@ class Usage:
         return self.cpu_seconds / self.wall_seconds
 
 
-def tree_ticks(root: int) -> dict[int, int]:
-    """For `root` and each descendant, its CPU time and that of the children it has reaped."""
-    children, ticks = defaultdict(list), {}
-    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
-        try:
-            # The name, in parentheses, may itself hold any character.
-            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        except OSError:
-            continue
-        if fields:
-            children[int(fields[1])].append(pid)
-            ticks[pid] = sum(map(int, fields[11:15]))
-    tree = [root]
-    for pid in tree:
-        tree.extend(children[pid])
-    return {pid: ticks.get(pid, 0) for pid in tree}
+class Processes:
+    """All processes at one moment."""
+
+    def __init__(self) -> None:
+        self.children: dict[int, list[int]] = defaultdict(list)
+        self.ticks: dict[int, int] = {}
+        """The CPU time of each, with that of the children it has reaped."""
+        for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
+            try:
+                # The name, in parentheses, may itself hold any character.
+                fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+            except OSError:
+                continue
+            if fields:
+                self.children[int(fields[1])].append(pid)
+                self.ticks[pid] = sum(map(int, fields[11:15]))
+
+    def tree(self, root: int) -> list[int]:
+        """`root` and its descendants."""
+        tree = [root]
+        for pid in tree:
+            tree.extend(self.children[pid])
+        return tree
+
+    def cpu_seconds(self, root: int) -> float:
+        """What the tree of `root` has used."""
+        return sum(self.ticks.get(pid, 0) for pid in self.tree(root)) / TICKS_PER_SECOND
 
 
 def proportional_size(pid: int) -> int:
@@ -65,8 +77,25 @@ def proportional_size(pid: int) -> int:
     return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss:"))
 
 
-def measure(command: Sequence[str], core: int, env: Mapping[str, str], cwd: Path, log: Path) -> Usage:
-    """Runs `command` to its end, pinned to `core`, with its output in `log`."""
+def keep_off(core: int) -> None:
+    """Moves this process, in which the sampling happens, off the measured core if it can."""
+    os.sched_setaffinity(0, os.sched_getaffinity(0) - {core} or {core})
+
+
+def measure(
+    command: Sequence[str],
+    core: int,
+    env: Mapping[str, str],
+    cwd: Path,
+    log: Path,
+    *,
+    good_statuses: Container[int] = (0,),
+    until: Callable[[float], bool] | None = None,
+) -> Usage:
+    """Runs `command` to its end, pinned to `core`, with its output in `log`.
+
+    `until` is told the CPU seconds so far at each sample, and says whether to ask the command to stop.
+    """
     started = time.monotonic()
     with log.open("w") as sink:
         pinned = ["taskset", "-c", str(core), *command]
@@ -75,13 +104,16 @@ def measure(command: Sequence[str], core: int, env: Mapping[str, str], cwd: Path
     sampled, sampled_at, samples, memory = 0.0, started, 0, []
     try:
         while not select.select([exit_signal], [], [], SAMPLE_SECONDS)[0]:
-            now, tree = time.monotonic(), tree_ticks(child.pid)
-            seconds = sum(tree.values()) / TICKS_PER_SECOND
+            now, processes = time.monotonic(), Processes()
+            seconds = processes.cpu_seconds(child.pid)
             if seconds >= sampled:
                 sampled, sampled_at = seconds, now
             samples += 1
             if samples % SAMPLES_PER_MEMORY_READING == 0:
-                memory.append(sum(map(proportional_size, tree)))
+                memory.append(sum(map(proportional_size, processes.tree(child.pid))))
+            if until and until(sampled):
+                signal.pidfd_send_signal(exit_signal, signal.SIGTERM)
+                until = None
         ended = time.monotonic()
         _, status, reaped = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
@@ -90,7 +122,7 @@ def measure(command: Sequence[str], core: int, env: Mapping[str, str], cwd: Path
         if child.returncode is None:
             child.terminate()
             child.wait()
-    if child.returncode != 0:
+    if child.returncode not in good_statuses:
         raise failure(f"`{' '.join(command)}`", log)
     # The time after the last sample is charged in full, so that the figure errs against the fuzzer.
     cpu_seconds = max(reaped.ru_utime + reaped.ru_stime, sampled + ended - sampled_at)

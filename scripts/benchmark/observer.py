@@ -1,13 +1,13 @@
 """What the eBPF observer costs: the same repeatable campaign with and without it, turn about."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .meter import Usage
-from .report import print_table
+from .report import print_as_measured
 from .shell import BenchError, note
-from .trials import Entrant, Track, folder_in_memory
+from .trials import Entrant, Track, folder_in_memory, read_stats
 
 TRACERS = ("soft", "none")
 ROUNDS = 6
@@ -19,8 +19,7 @@ def fuzz(track: Track, entrant: Entrant, options: Sequence[str], *, observed: bo
     with folder_in_memory() as scratch:
         options = [*options, "-s", "1", "-o", str(scratch / "out"), *["--no-observer"] * (not observed)]
         usage = track.run([*entrant.fuzz, *options, "--", *entrant.target], scratch, "observer.log")
-        lines = (line.partition(":") for line in (scratch / "out/default/fuzzer_stats").open())
-        stats = {key.strip(): value.strip() for key, _, value in lines}
+        stats = read_stats(scratch / "out/default")
     if observed and stats["observer"] != "ebpf":
         raise BenchError("the observer cannot run here; `ptfuzz doctor` says why")
     return usage, int(stats["execs_done"])
@@ -44,9 +43,8 @@ def weigh(track: Track, entrant: Entrant, options: Sequence[str]) -> tuple[float
     return start[False], start[True], ratios
 
 
-def compare_observer(trials: Mapping[str, tuple[Track, Entrant, Path]]) -> None:
-    """Prints the cost for each program, given its track, its entrant and its seeds."""
-    rows = []
+def rows(trials: Mapping[str, tuple[Track, Entrant, Path]]) -> Iterator[list[str]]:
+    """Under each tracer, a row for each program and one for all."""
     for tracer in TRACERS:
         medians = []
         for program, (track, entrant, seeds) in trials.items():
@@ -54,9 +52,11 @@ def compare_observer(trials: Mapping[str, tuple[Track, Entrant, Path]]) -> None:
             without, observed, ratios = weigh(track, entrant, ["-i", str(seeds), "--tracer", tracer])
             medians.append(statistics.median(ratios))
             spread = f"{min(ratios) - 1:+.1%} to {max(ratios) - 1:+.1%}"
-            rows.append(
-                [program, tracer, f"{medians[-1] - 1:+.1%}", spread, f"{without:.2f}, {observed:.2f}"]
-            )
-        rows.append(["all", tracer, f"{statistics.geometric_mean(medians) - 1:+.1%}", "", ""])
+            yield [program, tracer, f"{medians[-1] - 1:+.1%}", spread, f"{without:.2f}, {observed:.2f}"]
+        yield ["all", tracer, f"{statistics.geometric_mean(medians) - 1:+.1%}", "", ""]
+
+
+def compare_observer(trials: Mapping[str, tuple[Track, Entrant, Path]]) -> None:
+    """Prints the cost for each program, given its track, its entrant and its seeds."""
     header = ["program", "tracer", "CPU time per run", "rounds", "CPU seconds to start without, with"]
-    print_table("Cost of the eBPF observer", header, rows)
+    print_as_measured("Cost of the eBPF observer", header, rows(trials))

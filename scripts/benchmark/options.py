@@ -28,19 +28,31 @@ def cache_folder(name: str) -> Path:
 
 
 def add_shared_options(
-    parser: argparse.ArgumentParser, programs: Sequence[str], cache_name: str, *, with_seeds: bool = True
+    parser: argparse.ArgumentParser,
+    programs: Sequence[str],
+    cache_name: str,
+    *,
+    with_seeds: bool = True,
+    usual: Sequence[str] = (),
 ) -> None:
-    """Adds the options that choose programs, time, core, executable and folder."""
+    """Adds the options that choose programs (by default the `usual` ones, or all), time, core and files."""
+    add = parser.add_argument
+    about = f"what to run (default: {' '.join(usual) or 'all'})"
+    add("--programs", nargs="+", choices=programs, default=usual or programs, help=about)
+    add("--seconds", type=positive, default=60, help="length of each campaign (default: %(default)s)")
+    add_machine_options(parser, cache_name)
+    if with_seeds:
+        add("--seeds-only", action="store_true", help="write WORK/seeds and stop")
+
+
+def add_machine_options(parser: argparse.ArgumentParser, cache_name: str) -> None:
+    """Adds the options that choose core, executable and folder."""
     work = cache_folder(cache_name)
     cores = sorted(os.sched_getaffinity(0))
     add = parser.add_argument
-    add("--programs", nargs="+", choices=programs, default=programs, help="what to run (default: all)")
-    add("--seconds", type=positive, default=60, help="length of each campaign (default: %(default)s)")
     add("--core", type=int, choices=cores, default=cores[-1], metavar="CORE", help="(default: %(default)s)")
     add("--ptfuzz", type=absolute, metavar="FILE", help="the executable to time (default: a release build)")
     add("--work", type=absolute, default=work, help="builds and results (default: %(default)s)")
-    if with_seeds:
-        add("--seeds-only", action="store_true", help="write WORK/seeds and stop")
 
 
 def ptfuzz_executable(options: argparse.Namespace) -> Path:

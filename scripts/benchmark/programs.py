@@ -1,10 +1,11 @@
-"""The bench set, and how to build each program from Debian's source.
+"""The programs of the benchmarks, and how to build each from Debian's source.
 
 The builds keep those of Debian's features that change the work done in a run. They link the parser's
 library statically, as AFL++'s manual advises, which also makes its forks cheaper.
 """
 
-from dataclasses import dataclass
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,15 @@ class Source:
 
 
 @dataclass(frozen=True)
+class Harness:
+    """A file in `targets/` that does a program's work in AFL++'s persistent mode."""
+
+    name: str
+    library: Source
+    """Its recipe leaves headers, a static library and `lib/link-flags` in `$PREFIX`."""
+
+
+@dataclass(frozen=True)
 class Program:
     """A program to fuzz."""
 
@@ -26,6 +36,22 @@ class Program:
     arguments: tuple[str, ...]
     sources: tuple[Source, ...]
     """In build order: libraries first."""
+    harness: Harness | None = None
+
+    @property
+    def untouched(self) -> list[str]:
+        """The command that runs Debian's own binary."""
+        return [f"/usr/bin/{self.name}", *self.arguments]
+
+
+def names(programs: Iterable[Program]) -> list[str]:
+    """As the command line takes them."""
+    return [program.name for program in programs]
+
+
+def named(wanted: Container[str]) -> list[Program]:
+    """Those of the bench set and of the others whose names are `wanted`."""
+    return [program for program in (*BENCH_SET, *OTHERS) if program.name in wanted]
 
 
 AUTOTOOLS = ("autoconf", "automake", "libtool", "pkg-config")
@@ -49,26 +75,56 @@ BINUTILS = Source(
     """,
 )
 
-LIBXML2 = Source(
-    "/usr/bin/xmllint",
-    (*AUTOTOOLS, "libicu-dev", "liblzma-dev", "zlib1g-dev"),
-    """
+CONFIGURE_LIBXML2 = """
     autoreconf -fi
     if ldd /usr/bin/xmllint | grep -q libicu; then icu=--with-icu; else icu=--without-icu; fi
     uninstrumented ./configure --disable-shared --without-python "$icu"
+"""
+
+LIBXML2 = Source(
+    "/usr/bin/xmllint",
+    (*AUTOTOOLS, "libicu-dev", "liblzma-dev", "zlib1g-dev"),
+    f"""{CONFIGURE_LIBXML2}
     make xmllint
     cp xmllint "$PREFIX/bin"
     """,
 )
 
+XML_HARNESS = Harness(
+    "harness_xml",
+    replace(
+        LIBXML2,
+        recipe=f"""{CONFIGURE_LIBXML2}
+        make libxml2.la
+        cp -r include "$PREFIX"
+        cp .libs/libxml2.a "$PREFIX/lib"
+        sed -n 's/^Libs.*: //p' libxml-2.0.pc | sed 's/-L[^ ]*//g' >"$PREFIX/lib/link-flags"
+        """,
+    ),
+)
+
+CONFIGURE_LIBJPEG = "uninstrumented cmake -B build -DENABLE_SHARED=OFF -DWITH_TURBOJPEG=OFF -DREQUIRE_SIMD=ON"
+
 LIBJPEG_TURBO = Source(
     "/usr/bin/djpeg",
     ("cmake", "nasm"),
-    """
-    uninstrumented cmake -B build -DENABLE_SHARED=OFF -DWITH_TURBOJPEG=OFF -DREQUIRE_SIMD=ON
+    f"""{CONFIGURE_LIBJPEG}
     make -C build djpeg-static
     cp build/djpeg-static "$PREFIX/bin/djpeg"
     """,
+)
+
+JPEG_HARNESS = Harness(
+    "harness_jpeg",
+    replace(
+        LIBJPEG_TURBO,
+        recipe=f"""{CONFIGURE_LIBJPEG}
+        make -C build jpeg-static
+        install -Dt "$PREFIX/include" jpeglib.h jmorecfg.h build/jconfig.h
+        cp build/libjpeg.a "$PREFIX/lib"
+        echo -ljpeg >"$PREFIX/lib/link-flags"
+        """,
+    ),
 )
 
 ONIGURUMA = Source(
@@ -135,10 +191,108 @@ CMARK = Source(
     """,
 )
 
+# The codecs of other libraries stay shared and uninstrumented, as zlib and ICU do for xmllint.
+TIFF = Source(
+    "/usr/bin/tiffinfo",
+    ("cmake", *(f"lib{codec}-dev" for codec in ("deflate", "jbig", "jpeg", "lerc", "lzma", "webp", "zstd"))),
+    """
+    uninstrumented cmake -B objects -DBUILD_SHARED_LIBS=OFF -Dcxx=OFF -Dtiff-opengl=OFF \
+        -Dtiff-tests=OFF -Dtiff-contrib=OFF -Dtiff-docs=OFF
+    make -C objects tiffinfo
+    cp objects/tools/tiffinfo "$PREFIX/bin"
+    """,
+)
+
+GIFLIB = Source(
+    "/usr/bin/gif2rgb",
+    (),
+    """
+    make libgif.a libutil.a
+    $CC $CFLAGS gif2rgb.c libutil.a libgif.a -o "$PREFIX/bin/gif2rgb"
+    """,
+)
+
+EXPAT = Source(
+    "/usr/bin/xmlwf",
+    AUTOTOOLS,
+    """
+    cd expat
+    ./buildconf.sh
+    uninstrumented ./configure --disable-shared --without-docbook CPPFLAGS=-DXML_GE=1
+    make -C lib
+    make -C xmlwf
+    cp xmlwf/xmlwf "$PREFIX/bin"
+    """,
+)
+
+BZIP2 = Source(
+    "*/bin/bzip2",
+    (),
+    """
+    make CC="$CC" CFLAGS="$CFLAGS" libbz2.a
+    $CC $CFLAGS bzip2.c libbz2.a -o "$PREFIX/bin/bzip2"
+    """,
+)
+
+JHEAD = Source(
+    "/usr/bin/jhead",
+    (),
+    """
+    make CFLAGS="$CFLAGS"
+    cp jhead "$PREFIX/bin"
+    """,
+)
+
+TIDY = Source(
+    "/usr/bin/tidy",
+    ("cmake",),
+    """
+    uninstrumented cmake -B objects -DBUILD_SHARED_LIB=OFF
+    make -C objects tidy
+    cp objects/tidy "$PREFIX/bin"
+    """,
+)
+
+LHASA = Source(
+    "/usr/bin/lhasa",
+    AUTOTOOLS,
+    """
+    mkdir -p autotools
+    autoreconf -fi
+    uninstrumented ./configure --disable-shared
+    make -C lib
+    make -C src
+    cp src/lha "$PREFIX/bin/lhasa"
+    """,
+)
+
+DTC = Source(
+    "/usr/bin/dtc",
+    ("bison", "flex", "libyaml-dev", "pkg-config"),
+    """
+    make NO_PYTHON=1 EXTRA_CFLAGS="$CFLAGS -Wno-error" dtc
+    cp dtc "$PREFIX/bin"
+    """,
+)
+
+MUJS = Source("/usr/bin/mujs", (), '$CC $CFLAGS main.c one.c -lm -o "$PREFIX/bin/mujs"')
+
+# The prefix makes it read the installed package's output formats.
+UNRTF = Source(
+    "/usr/bin/unrtf",
+    AUTOTOOLS,
+    """
+    autoreconf -fi
+    uninstrumented ./configure --prefix=/usr
+    make -C src unrtf
+    cp src/unrtf "$PREFIX/bin"
+    """,
+)
+
 BENCH_SET = (
     Program("readelf", "binutils", ("-a", "@@"), (BINUTILS,)),
-    Program("xmllint", "libxml2-utils", ("--noout", "@@"), (LIBXML2,)),
-    Program("djpeg", "libjpeg-turbo-progs", ("@@",), (LIBJPEG_TURBO,)),
+    Program("xmllint", "libxml2-utils", ("--noout", "@@"), (LIBXML2,), XML_HARNESS),
+    Program("djpeg", "libjpeg-turbo-progs", ("@@",), (LIBJPEG_TURBO,), JPEG_HARNESS),
     Program("jq", "jq", (".", "@@"), (ONIGURUMA, JQ)),
     Program("tcpdump", "tcpdump", ("-nr", "@@"), (LIBPCAP, TCPDUMP)),
 )
@@ -147,4 +301,18 @@ BENCH_SET = (
 HELD_OUT = (
     Program("pngcheck", "pngcheck", ("-vv", "@@"), (PNGCHECK,)),
     Program("cmark", "cmark", ("--smart", "@@"), (CMARK,)),
+)
+
+# Chosen before any of them was measured, to show whether speed carries over. Never tune ptfuzz to these.
+OTHERS = (
+    Program("tiffinfo", "libtiff-tools", ("-D", "@@"), (TIFF,)),
+    Program("gif2rgb", "giflib-tools", ("@@",), (GIFLIB,)),
+    Program("xmlwf", "expat", ("@@",), (EXPAT,)),
+    Program("bzip2", "bzip2", ("-dc", "@@"), (BZIP2,)),
+    Program("jhead", "jhead", ("@@",), (JHEAD,)),
+    Program("tidy", "tidy", ("@@",), (TIDY,)),
+    Program("lhasa", "lhasa", ("t", "@@"), (LHASA,)),
+    Program("dtc", "device-tree-compiler", ("-I", "dtb", "-O", "dts", "@@"), (DTC,)),
+    Program("mujs", "mujs", ("@@",), (MUJS,)),
+    Program("unrtf", "unrtf", ("@@",), (UNRTF,)),
 )

@@ -1,12 +1,13 @@
 """The results as Markdown tables."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from .meter import Usage
+from .shell import note
+from .trials import OURS as OURS
 from .trials import Campaign, Replay
 
-OURS = "ptfuzz"
 LEAST_TRUSTED_SHARE = 0.9
 
 Rates = Mapping[str, Mapping[str, Campaign | Replay]]
@@ -21,24 +22,54 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
         print("| " + " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) + " |")
 
 
-def print_comparison(title: str, results: Rates, *, as_time: bool) -> None:
-    """Prints each entrant's speed, how many times faster ptfuzz is, and the median of that."""
-    entrants = list(next(iter(results.values())))
-    peers = [name for name in entrants if name != OURS and OURS in entrants]
-    ratios = {peer: [row[OURS].rate / row[peer].rate for row in results.values()] for peer in peers}
+def note_row(header: Sequence[str], row: Sequence[str]) -> None:
+    """Reports one row on stderr, so that a run that is interrupted before its table still tells something."""
+    figures = "; ".join(f"{title} = {cell}" for title, cell in zip(header[1:], row[1:], strict=True) if cell)
+    note(f"{row[0]}: {figures}")
+
+
+def print_as_measured(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Notes each row as `rows` yields it, and then prints the table."""
+    table = []
+    for row in rows:
+        note_row(header, row)
+        table.append(row)
+    print_table(title, header, table)
+
+
+def comparison(results: Rates, *, as_time: bool) -> tuple[list[str], list[list[str]]]:
+    """The header, and for each program each entrant's speed and how many times faster ptfuzz is.
+
+    A last row has the medians of those ratios, each over the programs that the peer has run.
+    """
+    entrants = list(dict.fromkeys(name for row in results.values() for name in row))
+    ratios = {
+        peer: {program: row[OURS].rate / row[peer].rate for program, row in results.items() if peer in row}
+        for peer in entrants
+        if peer != OURS and OURS in entrants
+    }
 
     def cell(result: Campaign | Replay) -> str:
         figure = f"{1e6 / result.rate:,.1f}" if as_time else f"{result.rate:,.0f}"
         return figure + doubt(result.usage)
 
     rows = [
-        [program, *map(cell, row.values()), *(f"{ratios[peer][index]:.2f}x" for peer in peers)]
-        for index, (program, row) in enumerate(results.items())
+        [
+            program,
+            *(cell(row[name]) if name in row else "" for name in entrants),
+            *(f"{column[program]:.2f}x" if program in column else "" for column in ratios.values()),
+        ]
+        for program, row in results.items()
     ]
-    if peers:
-        medians = [f"{statistics.median(ratios[peer]):.2f}x" for peer in peers]
+    if ratios:
+        medians = [f"{statistics.median(column.values()):.2f}x" for column in ratios.values()]
         rows.append(["median", *[""] * len(entrants), *medians])
-    print_table(title, ["program", *entrants, *(f"speed over {peer}" for peer in peers)], rows)
+    return ["program", *entrants, *(f"speed over {peer}" for peer in ratios)], rows
+
+
+def print_comparison(title: str, results: Rates, *, as_time: bool) -> None:
+    """Prints the `comparison`, and explains any marks in it."""
+    print_table(title, *comparison(results, as_time=as_time))
     if any(doubt(result.usage) for row in results.values() for result in row.values()):
         print("\nA percentage is the measured share of the core, where that was low: either other work")
         print("ran there or a process escaped the count. Repeat on an idle machine before quoting these.")
@@ -57,8 +88,8 @@ def memory_trend(usage: Usage) -> str:
     return f"{readings[len(readings) // 10] / 2**20:.0f} to {readings[-1] / 2**20:.0f}"
 
 
-def print_health(campaigns: Mapping[str, Mapping[str, Campaign]]) -> None:
-    """Prints what each campaign found and how steady it was."""
+def health(campaigns: Mapping[str, Mapping[str, Campaign]]) -> tuple[list[str], list[list[str]]]:
+    """The header, and a row on what each campaign found and how steady it was."""
     columns = {
         "runs": "execs_done",
         "corpus": "corpus_count",
@@ -79,7 +110,7 @@ def print_health(campaigns: Mapping[str, Mapping[str, Campaign]]) -> None:
         for program, row in campaigns.items()
         for entrant, campaign in row.items()
     ]
-    print_table("Campaigns", ["program", "fuzzer", *columns, "memory, MiB", "CPU / wall"], rows)
+    return ["program", "fuzzer", *columns, "memory, MiB", "CPU / wall"], rows
 
 
 def print_ballast(campaigns: Mapping[int, Campaign]) -> None:

@@ -31,6 +31,11 @@ def output_of(*command: str, cwd: Path | None = None) -> str:
     return done.stdout
 
 
+def with_input(command: Iterable[str], path: Path) -> list[str]:
+    """`command` with `path` in place of @@."""
+    return [str(path) if word == "@@" else word for word in command]
+
+
 def install_packages(packages: Iterable[str]) -> None:
     """Installs those of `packages` that are missing."""
     subprocess.run([CHECKOUT / "scripts/install-packages", *packages], stdout=sys.stderr, check=True)

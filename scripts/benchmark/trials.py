@@ -5,7 +5,7 @@ import os
 import random
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +13,12 @@ from pathlib import Path
 from .meter import Usage, measure
 from .shell import BenchError, note
 
+OURS = "ptfuzz"
 CORPUS_FILES_PER_QUEUE = 100
 CORPUS_SECONDS = 5
 CORPUS_MOST_LINKS = 300_000
+# An input that one build survives may crash another, which both showmap commands report with status 2.
+SHOWMAP_STATUSES = (0, 2)
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,12 @@ class Entrant:
     fuzz: Sequence[str]
     showmap: Sequence[str]
     target: Sequence[str]
+    has_coverage: bool = True
+
+
+def our_entrant(ptfuzz: Path, target: Sequence[str], *flags: str, name: str = OURS) -> Entrant:
+    """ptfuzz with its default settings, but for `flags`."""
+    return Entrant(name, [str(ptfuzz), *flags], [str(ptfuzz), "showmap", *flags], target)
 
 
 @dataclass(frozen=True)
@@ -76,8 +85,16 @@ class Track:
     seconds: int
     results: Path
 
-    def run(self, command: Sequence[str], scratch: Path, log: str) -> Usage:
-        """Measures `command` in an environment that is the same for all."""
+    def run(
+        self,
+        command: Sequence[str],
+        scratch: Path,
+        log: str,
+        *,
+        good_statuses: Container[int] = (0,),
+        until: Callable[[float], bool] | None = None,
+    ) -> Usage:
+        """Measures `command` in an environment that is the same for all. The options are `measure`'s."""
         inherited = ("PATH", "HOME", "XDG_CACHE_HOME", "AFL_PATH")
         env = {name: os.environ[name] for name in inherited if name in os.environ} | {
             "LC_ALL": "C",
@@ -90,7 +107,9 @@ class Track:
             "AFL_I_DONT_CARE_ABOUT_MISSING_CRASHES": "1",
         }
         self.results.mkdir(parents=True, exist_ok=True)
-        return measure(command, self.core, env, scratch, self.results / log)
+        return measure(
+            command, self.core, env, scratch, self.results / log, good_statuses=good_statuses, until=until
+        )
 
     def campaign(self, entrant: Entrant, seeds: Path) -> Campaign:
         """Fuzzes from `seeds`, and keeps the output folder among the results."""
@@ -101,12 +120,26 @@ class Track:
             usage = self.run([*entrant.fuzz, *options, "--", *entrant.target], scratch, f"{entrant.name}.log")
             shutil.rmtree(kept, ignore_errors=True)
             shutil.copytree(scratch / "out/default", kept)
-        return Campaign(usage, read_stats(kept), kept / "queue")
+        campaign = Campaign(usage, read_stats(kept), kept / "queue")
+        note(f"{self.results.name}: {entrant.name} made {campaign.rate:,.0f} runs per CPU-second")
+        return campaign
 
     def replay(self, entrant: Entrant, corpus: Sequence[bytes], expected_rate: float) -> Replay:
         """Runs `corpus` as many whole times as make start-up a small share."""
-        runs_wanted = min(expected_rate * CORPUS_SECONDS, CORPUS_MOST_LINKS)
-        rounds = math.ceil(runs_wanted / len(corpus))
+
+        def run_about(runs: float) -> Replay:
+            return self.run_rounds(entrant, corpus, math.ceil(min(runs, CORPUS_MOST_LINKS) / len(corpus)))
+
+        # A corpus can be many times slower than the campaign that found it, so a short pass comes first.
+        seconds = min(CORPUS_SECONDS, self.seconds)
+        replay = run_about(expected_rate * seconds / 10)
+        if replay.usage.cpu_seconds < seconds / 2:
+            replay = run_about(replay.rate * seconds)
+        note(f"{self.results.name}: {entrant.name} took {1e6 / replay.rate:,.1f} microseconds per file")
+        return replay
+
+    def run_rounds(self, entrant: Entrant, corpus: Sequence[bytes], rounds: int) -> Replay:
+        """Collects the coverage of a folder that holds `corpus` so many times."""
         note(f"{self.results.name}: {entrant.name} runs {len(corpus)} files {rounds} times")
         with folder_in_memory() as scratch:
             inputs, edges = scratch / "corpus", scratch / "edges"
@@ -119,8 +152,8 @@ class Track:
             # Relative, because afl-showmap takes any path under /dev for a device.
             options = ["-q", "-C", "-t", "5000", "-i", inputs.name, "-o", edges.name]
             command = [*entrant.showmap, *options, "--", *entrant.target]
-            usage = self.run(command, scratch, f"{entrant.name}-showmap.log")
-            if not edges.read_bytes():
+            usage = self.run(command, scratch, f"{entrant.name}-showmap.log", good_statuses=SHOWMAP_STATUSES)
+            if entrant.has_coverage and not edges.read_bytes():
                 raise BenchError(f"{entrant.name} found no coverage in the fixed corpus")
         return Replay(usage, rounds * len(corpus))
 

@@ -1,51 +1,93 @@
-"""Measures how speed and memory follow `-j`, on two cores. Every campaign resumes the same queue."""
+"""Measures how speed and memory follow `-j`, on two cores.
+
+Each program is fuzzed once to warm up, and every other campaign resumes a copy of that queue. Speed is runs
+per second of wall time, first over the whole session with its start-up, and then over the second half alone.
+That is the slope of the run counts in the names of the entries found there, and is left out if they are few.
+Memory is what each further worker adds to the proportional set size, near the end.
+
+A worker starts its target at its first turn, and a crowd's turns last up to 10 s. So only a campaign of over
+five minutes shows all of the crowd at work; the table says how many of them have had a turn.
+"""
 
 import argparse
 import os
+import re
 import shutil
 import statistics
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from . import seeds
 from .corpus_tools import pad
-from .meter import proportional_size, tree_ticks
+from .meter import SAMPLE_SECONDS, Processes, proportional_size
 from .options import add_shared_options, positive, ptfuzz_executable
-from .programs import BENCH_SET, Program
-from .report import print_table
-from .shell import BenchError, failure, install_packages, note
+from .programs import BENCH_SET, Program, named, names
+from .report import print_as_measured
+from .shell import BenchError, failure, install_packages, note, output_of
 from .trials import folder_in_memory, read_stats
 
 CROWD = 64
 FEW = 6
-SAMPLE_SECONDS = 1
+LEAST_LATE_FINDS = 8
+# ptfuzz logs this when the seeds have been run, and -V counts from then.
+SIGN_OF_START = b" in the corpus, "
+PARTS = {
+    "pair": ["runs/s at -j 1", "-j 2 / -j 1", "second half"],
+    "crowd": [f"-j {CROWD} / -j 2", "second half", "had a turn", f"timeouts per million, -j 2 and {CROWD}"],
+    "memory": ["MB per worker (with targets)", "with the large corpus"],
+}
+
+Cell = str | float
+"""Text, or a ratio of which the table gives the median."""
+
+
+@dataclass(frozen=True)
+class Census:
+    """A campaign's processes near its end."""
+
+    own_memory: int
+    all_memory: int
+    """The proportional set size of ptfuzz's processes, and that with the targets'."""
+    started_workers: int
+    """How many of several have a target."""
 
 
 @dataclass(frozen=True)
 class Outcome:
     """One campaign."""
 
-    rate: float
-    """Runs per second of wall time over the whole of -V."""
-    late_rate: float
-    """The same over its second half, when every worker has started and translated."""
-    own_memory: int
-    all_memory: int
-    """The proportional set size of ptfuzz's processes near the end, and that with the targets'."""
-    busy_workers: int
-    """How many used the CPU in the second half."""
     stats: dict[str, str]
+    runs: int
+    late_rate: float | None
+    census: Census
+
+    @property
+    def rate(self) -> float:
+        """Runs per second of the whole session."""
+        return float(self.stats["execs_per_sec"])
 
 
-def name_of(pid: int) -> str:
-    """The file name of a process's executable; empty if it has gone."""
+def executable_of(pid: int) -> Path | None:
+    """None if the process has gone."""
     try:
-        return Path(f"/proc/{pid}/exe").readlink().name
+        return Path(f"/proc/{pid}/exe").readlink()
     except OSError:
-        return ""
+        return None
+
+
+def late_rate(finds: Sequence[Path], seconds: int) -> float | None:
+    """Runs per second in the last half of a campaign of that length, by the labels of its finds."""
+    labels = (re.search(r"time:(\d+),execs:(\d+)", entry.name) for entry in finds)
+    points = sorted((int(label[1]) / 1000, int(label[2])) for label in labels if label)
+    late = [(moment, runs) for moment, runs in points if moment >= points[-1][0] - seconds / 2]
+    if len(late) < LEAST_LATE_FINDS or late[-1][0] - late[0][0] < seconds / 4:
+        return None
+    return statistics.linear_regression([moment for moment, _ in late], [runs for _, runs in late]).slope
 
 
 @dataclass(frozen=True)
@@ -58,127 +100,125 @@ class Rig:
     seconds: int
     log: Path
 
-    def fuzz(self, workers: int, source: str, out: Path) -> Outcome:
-        """Runs one campaign to its end."""
-        note(f"{self.program.name}: -j {workers} for {self.seconds} s")
-        options = ["-j", str(workers), "-V", str(self.seconds), "-i", source, "-o", str(out)]
-        target = [f"/usr/bin/{self.program.name}", *self.program.arguments]
-        command = ["taskset", "-c", self.cores, str(self.ptfuzz), *options, "--", *target]
-        figures = out / "default/fuzzer_stats"
-        figures.unlink(missing_ok=True)
-        runs: dict[float, int] = {}
-        halfway: dict[int, int] = {}
-        memory, busy, fuzzing_since = (0, 0), 0, None
-        with self.log.open("w") as sink, subprocess.Popen(command, stdout=sink, stderr=sink) as child:
-            while child.poll() is None:
-                time.sleep(SAMPLE_SECONDS)
-                if not figures.exists():
-                    continue
-                written, stats = figures.stat().st_mtime, read_stats(figures.parent)
-                # Figures that come before the first turn are those of the dry run.
-                if stats["pending_total"] == stats["corpus_count"] or written != figures.stat().st_mtime:
-                    continue
-                runs[written] = int(stats["execs_done"])
-                fuzzing_since = fuzzing_since or written
-                progress = (time.time() - fuzzing_since) / self.seconds
-                if progress > 0.3 and not halfway:
-                    halfway = tree_ticks(child.pid)
-                elif progress > 0.6 and not busy:
-                    tree = tree_ticks(child.pid)
-                    own = [pid for pid in tree if name_of(pid) == self.ptfuzz.name]
-                    memory = sum(map(proportional_size, own)), sum(map(proportional_size, tree))
-                    listed = Path(f"/proc/{child.pid}/task/{child.pid}/children").read_text().split()
-                    staff = [int(pid) for pid in listed] if workers > 1 else [child.pid]
-                    busy = sum(tree.get(pid, 0) > halfway.get(pid, 0) for pid in staff)
-        if child.returncode != 0:
-            raise failure(f"`{' '.join(command)}`", self.log)
-        stats, ended = read_stats(figures.parent), figures.stat().st_mtime
-        earlier = [moment for moment in runs if moment < ended - 1]
-        if not earlier or not busy:
-            raise BenchError("the campaign was too short to measure; raise --seconds")
-        middle = min(earlier, key=lambda moment: abs(ended - self.seconds / 2 - moment))
-        total = int(stats["execs_done"])
-        late_rate = (total - runs[middle]) / (ended - middle)
-        return Outcome(float(stats["execs_per_sec"]), late_rate, *memory, busy, stats)
+    def command(self, workers: int, seconds: int, source: str, out: Path) -> list[str]:
+        """The command of one campaign."""
+        note(f"{self.program.name}: -j {workers} for {seconds} s")
+        options = ["-j", str(workers), "-V", str(seconds), "-i", source, "-o", str(out)]
+        return ["taskset", "-c", self.cores, str(self.ptfuzz), *options, "--", *self.program.untouched]
+
+    def take_census(self, campaign: subprocess.Popen[bytes]) -> Census:
+        """Looks at the processes only once, since looking takes time from them."""
+        while campaign.poll() is None and SIGN_OF_START not in self.log.read_bytes():
+            time.sleep(SAMPLE_SECONDS)
+        with suppress(subprocess.TimeoutExpired):
+            campaign.wait(0.8 * self.seconds)
+            raise failure("A campaign ended early, so measuring it", self.log)
+        processes = Processes()
+        sizes = {pid: proportional_size(pid) for pid in processes.tree(campaign.pid)}
+        own = sum(size for pid, size in sizes.items() if executable_of(pid) == self.ptfuzz)
+        started = sum(bool(processes.children[pid]) for pid in processes.children[campaign.pid])
+        return Census(own, sum(sizes.values()), started)
 
     def resume(self, workers: int, earlier: Path) -> Outcome:
         """Fuzzes a copy of an output folder."""
-        with folder_in_memory() as scratch:
-            return self.fuzz(workers, "-", shutil.copytree(earlier, scratch / "out"))
+        with folder_in_memory() as scratch, self.log.open("w") as sink:
+            instance = shutil.copytree(earlier, scratch / "out") / "default"
+            known, earlier_runs = set(instance.glob("queue/id:*")), int(read_stats(instance)["execs_done"])
+            command = self.command(workers, self.seconds, "-", instance.parent)
+            with subprocess.Popen(command, stdout=sink, stderr=sink) as campaign:
+                census = self.take_census(campaign)
+            if campaign.returncode != 0:
+                raise failure(f"`{' '.join(command)}`", self.log)
+            stats, finds = read_stats(instance), list(set(instance.glob("queue/id:*")) - known)
+        outcome = Outcome(
+            stats, int(stats["execs_done"]) - earlier_runs, late_rate(finds, self.seconds), census
+        )
+        note(f"{self.program.name}: -j {workers} made {outcome.rate:,.0f} runs a second")
+        return outcome
 
 
-def added_memory(fewer: Outcome, more: Outcome) -> str:
-    """What each further worker takes."""
-    added = (int(more.stats["workers"]) - int(fewer.stats["workers"])) * 1e6
+def speed_ups(fewer: Outcome, more: Outcome) -> list[Cell]:
+    """Over the whole session, and over its second half."""
+    return [
+        more.rate / fewer.rate,
+        more.late_rate / fewer.late_rate if more.late_rate and fewer.late_rate else "",
+    ]
+
+
+def added_memory(fewer: Census, more: Census) -> str:
+    """What each further worker takes, of those that have started."""
+    added = (more.started_workers - fewer.started_workers) * 1e6
+    if added <= 0:
+        return "too few started"
     own, total = (more.own_memory - fewer.own_memory) / added, (more.all_memory - fewer.all_memory) / added
     return f"{own:.1f} ({total:.1f})"
 
 
 def timeouts(outcome: Outcome) -> str:
     """Per million runs."""
-    return f"{1e6 * int(outcome.stats['total_tmout']) / int(outcome.stats['execs_done']):.1f}"
+    return f"{1e6 * int(outcome.stats['total_tmout']) / outcome.runs:.1f}"
 
 
-def measure(rig: Rig, options: argparse.Namespace) -> tuple[list[float], list[str]]:
-    """One program's ratios, and the rest of its row."""
+def enlarge(out: Path, entries: int) -> None:
+    """Pads the queue of an output folder."""
+    queue = [path.read_bytes() for path in sorted(out.glob("default/queue/id:*"))]
+    for number, content in enumerate(pad(queue, entries)[len(queue) :], len(queue)):
+        (out / f"default/queue/id:{number:06},time:0,execs:0,orig:padding").write_bytes(content)
+
+
+def measure(rig: Rig, options: argparse.Namespace) -> list[Cell]:
+    """One program's cells, in the order of `PARTS`."""
+    cells: list[Cell] = []
     with folder_in_memory() as scratch:
-        first, large = scratch / "first", scratch / "large"
-        rig.fuzz(2, str(seeds.write(rig.program.name, options.work)), first)
-        one, two, crowd = (rig.resume(workers, first) for workers in (1, 2, CROWD))
-        shutil.copytree(first, large, ignore=shutil.ignore_patterns("id:*"))
-        queue = [path.read_bytes() for path in sorted(first.glob("default/queue/id:*"))]
-        for number, content in enumerate(pad(queue, options.entries)):
-            (large / f"default/queue/id:{number:06},time:0,execs:0,orig:padding").write_bytes(content)
-        with_large = added_memory(rig.resume(2, large), rig.resume(FEW, large))
-    ratios = [two.rate / one.rate, crowd.rate / two.rate, crowd.late_rate / two.late_rate]
-    rest = [
-        str(crowd.busy_workers),
-        f"{timeouts(two)}, {timeouts(crowd)}",
-        added_memory(two, crowd),
-        with_large,
-    ]
-    return ratios, [f"{one.rate:.0f}", *rest]
+        warm = scratch / "warm"
+        output_of(*rig.command(2, options.warm_up, str(seeds.write(rig.program.name, options.work)), warm))
+        two = cache(lambda: rig.resume(2, warm))
+        if "pair" in options.parts:
+            one = rig.resume(1, warm)
+            cells += [f"{one.rate:,.0f}", *speed_ups(one, two())]
+        if "crowd" in options.parts:
+            crowd = rig.resume(CROWD, warm)
+            health = [str(crowd.census.started_workers), f"{timeouts(two())}, {timeouts(crowd)}"]
+            cells += [*speed_ups(two(), crowd), *health]
+        if "memory" in options.parts:
+            cells.append(added_memory(two().census, rig.resume(FEW, warm).census))
+            enlarge(warm, options.entries)
+            cells.append(added_memory(rig.resume(2, warm).census, rig.resume(FEW, warm).census))
+    return cells
 
 
-def measure_pair(rig: Rig, options: argparse.Namespace) -> list[str]:
-    """One program's row for -j 1 and -j 2 alone."""
-    with folder_in_memory() as scratch:
-        rig.fuzz(2, str(seeds.write(rig.program.name, options.work)), scratch / "first")
-        one, two = (rig.resume(workers, scratch / "first") for workers in (1, 2))
-    ratios = (two.rate / one.rate, two.late_rate / one.late_rate)
-    return [rig.program.name, f"{one.rate:.0f}", f"{two.rate:.0f}", *(f"{ratio:.2f}" for ratio in ratios)]
+def rows(rigs: Sequence[Rig], options: argparse.Namespace) -> Iterator[list[str]]:
+    """A row for each program, and the medians of the ratios."""
+    table = []
+    for rig in rigs:
+        table.append(measure(rig, options))
+        yield [rig.program.name, *(cell if isinstance(cell, str) else f"{cell:.2f}" for cell in table[-1])]
+    columns = ([cell for cell in column if isinstance(cell, float)] for column in zip(*table, strict=True))
+    yield ["median", *(f"{statistics.median(ratios):.2f}" if ratios else "" for ratios in columns)]
 
 
 def run(arguments: Sequence[str]) -> None:
-    """Prints a row for each program."""
-    parser = argparse.ArgumentParser(prog="scripts/bench workers", description=__doc__)
-    add_shared_options(parser, [program.name for program in BENCH_SET], "ptfuzz-bench", with_seeds=False)
-    parser.add_argument(
-        "--entries", type=positive, default=20_000, help="of the large corpus (default: %(default)s)"
+    """Prints one table."""
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench workers",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--pair", action="store_true", help="compare only -j 2 with -j 1")
+    add_shared_options(parser, names(BENCH_SET), "ptfuzz-bench", with_seeds=False)
+    parser.set_defaults(seconds=8)
+    add = parser.add_argument
+    about = f"pair is -j 1 and 2, crowd is -j 2 and {CROWD}, memory is -j 2 and {FEW}, also on a large corpus"
+    add("--parts", nargs="+", choices=PARTS, default=PARTS, help=f"{about} (default: all)")
+    add("--entries", type=positive, default=20_000, help="of the large corpus (default: %(default)s)")
+    add("--warm-up", type=positive, default=3, metavar="SECONDS", help="(default: %(default)s)")
     options = parser.parse_args(arguments)
     others = sorted(os.sched_getaffinity(0) - {options.core})
     if not others:
         raise BenchError("this needs two cores")
-    programs = [program for program in BENCH_SET if program.name in options.programs]
+    programs = named(options.programs)
     install_packages([program.package for program in programs])
-    ptfuzz, cores = ptfuzz_executable(options), f"{others[0]},{options.core}"
+    ptfuzz, cores = ptfuzz_executable(options).resolve(), f"{others[0]},{options.core}"
     options.work.mkdir(parents=True, exist_ok=True)
     rigs = [Rig(ptfuzz, each, cores, options.seconds, options.work / "workers.log") for each in programs]
-    if options.pair:
-        header = ["program", "runs/s at -j 1", "at -j 2", "-j 2 / -j 1", "in the second half"]
-        print_table(f"Two workers, {options.seconds} s", header, [measure_pair(rig, options) for rig in rigs])
-        return
-    results = {rig.program.name: measure(rig, options) for rig in rigs}
-    rows = [[name, *(f"{ratio:.2f}" for ratio in ratios), *rest] for name, (ratios, rest) in results.items()]
-    medians = [
-        statistics.median(column) for column in zip(*(ratios for ratios, _ in results.values()), strict=True)
-    ]
-    rows.append(["median", *(f"{median:.2f}" for median in medians), *[""] * 5])
-    speed = ["-j 2 / -j 1", f"-j {CROWD} / -j 2", "in the second half", "runs/s at -j 1"]
-    health = ["workers busy", f"timeouts per million, -j 2 and {CROWD}"]
-    memory = ["MB per worker (with targets)", f"with {options.entries} entries"]
-    print_table(
-        f"Workers on two cores, {options.seconds} s each", ["program", *speed, *health, *memory], rows
-    )
+    header = ["program", *(column for part in PARTS if part in options.parts for column in PARTS[part])]
+    print_as_measured(f"Workers on two cores, {options.seconds} s each", header, rows(rigs, options))
