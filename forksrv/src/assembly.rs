@@ -1,35 +1,42 @@
 //! Instructions as text.
 
-use iced_x86::{Instruction, OpKind, Register};
+use iced_x86::{Formatter, Instruction, IntelFormatter, MemorySizeOptions};
 
-/// In Intel's syntax, without sizes and masks.
+/// In Intel's syntax, without sizes, and with numbers as C writes them.
 pub fn assembly(instruction: &Instruction) -> String {
-    let operands = (0..instruction.op_count()).map(|index| match instruction.op_kind(index) {
-        OpKind::Register => format!("{:?}", instruction.op_register(index)),
-        OpKind::Memory => format!("[{}]", spell_address(instruction)),
-        OpKind::MemorySegRSI => "[rsi]".into(),
-        OpKind::MemorySegRDI | OpKind::MemoryESRDI => "[rdi]".into(),
-        OpKind::NearBranch64 => format!("{:#x}", instruction.near_branch_target()),
-        _ => instruction.try_immediate(index).map_or("?".into(), |value| format!("{value:#x}")),
-    });
-    let is_repeated = instruction.is_string_instruction() && instruction.has_rep_prefix();
-    let prefix = if is_repeated { "rep " } else { "" };
-    let text = format!("{prefix}{:?} {}", instruction.mnemonic(), Vec::from_iter(operands).join(", "));
-    text.trim_end().to_lowercase()
+    let mut formatter = IntelFormatter::new();
+    let options = formatter.options_mut();
+    options.set_memory_size_options(MemorySizeOptions::Never);
+    options.set_show_branch_size(false);
+    options.set_space_after_operand_separator(true);
+    options.set_always_show_scale(true);
+    options.set_rip_relative_addresses(true);
+    options.set_hex_prefix("0x");
+    options.set_hex_suffix("");
+    options.set_uppercase_hex(false);
+    options.set_small_hex_numbers_in_decimal(false);
+    options.set_branch_leading_zeros(false);
+    let mut text = String::new();
+    formatter.format(instruction, &mut text);
+    text
 }
 
-fn spell_address(instruction: &Instruction) -> String {
-    let named = |register| (register != Register::None).then(|| format!("{register:?}"));
-    let base = named(instruction.memory_base());
-    let index =
-        named(instruction.memory_index()).map(|it| format!("{it}*{}", instruction.memory_index_scale()));
-    let registers = Vec::from_iter(base.into_iter().chain(index)).join("+");
-    let from = if instruction.is_ip_rel_memory_operand() { instruction.next_ip() } else { 0 };
-    let displacement = match instruction.memory_displacement64().wrapping_sub(from) as i64 {
-        value if registers.is_empty() => format!("{value:#x}"),
-        0 => String::new(),
-        value => format!("{}{:#x}", if value < 0 { '-' } else { '+' }, value.unsigned_abs()),
-    };
-    let segment = named(instruction.segment_prefix()).map(|name| name + ":").unwrap_or_default();
-    format!("{segment}{registers}{displacement}")
+#[cfg(test)]
+mod tests {
+    use iced_x86::{Decoder, DecoderOptions};
+
+    use super::*;
+
+    #[test]
+    fn operands_are_written_as_reports_show_them() {
+        for (bytes, text) in [
+            (&[0xc6, 0x04, 0x02, 0x00][..], "mov [rdx+rax*1], 0x0"),
+            (&[0x3d, 0xed, 0xe7, 0xc2, 0x5e], "cmp eax, 0x5ec2e7ed"),
+            (&[0x8b, 0x45, 0xf8], "mov eax, [rbp-0x8]"),
+            (&[0x8b, 0x05, 0x10, 0, 0, 0], "mov eax, [rip+0x10]"),
+            (&[0x75, 0x0e], "jne 0x1010"),
+        ] {
+            assert_eq!(assembly(&Decoder::with_ip(64, bytes, 0x1000, DecoderOptions::NONE).decode()), text);
+        }
+    }
 }
