@@ -13,7 +13,7 @@ fn main() {
 
 fn compile(name: &str) {
     let source = format!("src/{name}.bpf.c");
-    let clang = env::var_os("CLANG").unwrap_or_else(|| "clang".into());
+    let clang = build_tools::clang();
     let object = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join(format!("{name}.o"));
     // -g gives the type information with which the loader finds the fields of the running kernel.
     let flags = ["-target", "bpfel", "-mcpu=v3", "-O2", "-g", "-fdebug-compilation-dir=.", "-Wall", "-c"];
