@@ -23,6 +23,7 @@ pub enum Cell {
 
 impl Cell {
     pub const TARGET: Self = Self::Near(SCRATCH, offset_of!(Scratch, target));
+    pub const TARGET_HIGH: Self = Self::Near(SCRATCH, offset_of!(Scratch, target) + 4);
     pub const SITE: Self = Self::Near(SCRATCH, offset_of!(Scratch, site));
     pub const EXIT: Self = Self::Near(SCRATCH, offset_of!(Scratch, exit));
     pub const LOGGED: Self = Self::Gs(offset_of!(Context, logged));
@@ -176,6 +177,12 @@ impl Writer<'_> {
     pub fn compare_at(&mut self, reg: Reg, address: u64) {
         self.rex(Width::Qword, reg, 0);
         self.bytes(&[0x3b, (reg as u8 & 7) << 3 | 5]);
+        self.displacement(address);
+    }
+
+    /// Pushes the qword at `address`, which lies in the cache.
+    pub fn push_from(&mut self, address: u64) {
+        self.bytes(&[0xff, 0x35]);
         self.displacement(address);
     }
 

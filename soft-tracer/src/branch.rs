@@ -1,22 +1,15 @@
 //! Direct branches, system calls, and the probes on edges.
 
 use iced_x86::{Code as Opcode, FlowControl, Instruction};
-use ptfuzz_abi::context::reg::{RAX, RCX, RSP};
+use ptfuzz_abi::context::reg::{R11, RAX, RCX};
 use ptfuzz_abi::layout::{COUNTERS, PROBE_LOG};
 
-use crate::asm::{Cell, Reg, Width};
+use crate::asm::{Cell, Width};
 use crate::fetch::Fetched;
 use crate::graph::{EdgeId, ProbeKind};
 use crate::liveness::Dead;
 use crate::translator::{Goal, Translator};
 use crate::{Code, Recording};
-
-/// The register that takes the original return address from a direct call to its callee's entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Carrier {
-    reg: Reg,
-    spilled: bool,
-}
 
 /// One way out of a conditional branch.
 #[derive(Clone, Copy)]
@@ -36,7 +29,7 @@ impl Translator {
                 self.conditional(code, fetched)
             }
             Opcode::Call_rel32_64 => self.direct_call(code, instruction),
-            Opcode::Call_rm64 => self.indirect_call(code, instruction),
+            Opcode::Call_rm64 => self.indirect_call(code, instruction, instruction),
             Opcode::Jmp_rm64 => self.indirect_jump(code, instruction),
             Opcode::Retnq | Opcode::Retnq_imm16 => self.ret(code, instruction),
             Opcode::Syscall => self.syscall(code, instruction),
@@ -130,7 +123,7 @@ impl Translator {
         }
         // The agent finds the log's position in RCX when the log overflows.
         let free = dead.any_register().filter(|&reg| self.recording == Recording::Count || reg == RCX);
-        let reg = free.unwrap_or(RCX);
+        let reg = free.unwrap_or(if self.recording == Recording::Count { R11 } else { RCX });
         if free.is_none() {
             out.spill(reg);
         }
@@ -148,26 +141,23 @@ impl Translator {
 
     /// A real `call` keeps the processor's return predictor paired; the callee's entry then puts the original
     /// return address in place of the one that it pushed.
-    fn direct_call(&mut self, code: &mut dyn Code, instruction: &Instruction) -> Option<u64> {
-        let address = instruction.near_branch_target();
-        let free = self.liveness.dead_at(code, address).any_register();
-        let carrier = Carrier { reg: free.unwrap_or(RCX), spilled: free.is_none() };
-        if carrier.spilled {
-            self.cache.code().spill(carrier.reg);
+    fn direct_call(&mut self, code: &mut dyn Code, call: &Instruction) -> Option<u64> {
+        let (address, return_address) = (call.near_branch_target(), call.next_ip());
+        // The log of comparisons takes a stub's jump for a site of its own.
+        if let Some(jump) = stub_at(code, address).filter(|_| self.recording != Recording::Comparisons) {
+            return self.indirect_call(code, call, &jump);
         }
-        self.cache.code().load_constant(carrier.reg, instruction.next_ip());
-        self.cache.mark(instruction.ip(), u16::from(carrier.spilled) << carrier.reg);
+        let goal = match self.liveness.dead_at(code, address).any_register() {
+            Some(carrier) => {
+                self.cache.code().load_constant(carrier, return_address);
+                Goal::Callee { address, carrier }
+            }
+            None => Goal::SoleCallee { address, return_address },
+        };
+        self.cache.mark(call.ip(), 0);
         let patch = self.cache.code().call(0);
-        self.link_soon(patch, Goal::Callee { address, carrier }, self.weight);
-        self.return_landing(code, instruction.next_ip())
-    }
-
-    pub(crate) fn callee_entry(&mut self, carrier: Carrier) {
-        let mut out = self.cache.code();
-        out.store(RSP, 0, carrier.reg);
-        if carrier.spilled {
-            out.reload(carrier.reg);
-        }
+        self.link_soon(patch, goal, self.weight);
+        self.return_landing(code, return_address)
     }
 
     fn syscall(&mut self, code: &mut dyn Code, instruction: &Instruction) -> Option<u64> {
@@ -180,4 +170,14 @@ impl Translator {
         out.jump_through(Cell::SYSCALL_ENTRY);
         None
     }
+}
+
+/// The jump through a fixed pointer, if that is all that the function at `address` does, as in a PLT.
+fn stub_at(code: &mut dyn Code, address: u64) -> Option<Instruction> {
+    code.region(address).filter(|region| !region.volatile)?;
+    let mut first = Fetched::at(code, address)?.instruction;
+    if first.code() == Opcode::Endbr64 {
+        first = Fetched::at(code, first.next_ip())?.instruction;
+    }
+    (first.code() == Opcode::Jmp_rm64 && first.is_ip_rel_memory_operand()).then_some(first)
 }

@@ -1,10 +1,13 @@
 //! Returns and indirect branches, which find their translated destination at run time.
 //!
-//! During such a *dispatch* RAX and RCX are spilled, RCX holds the original destination and AX the flags.
+//! During such a *dispatch* RAX and RCX are spilled, RCX holds the original destination and AX the flags. A return
+//! leaves RCX alone unless its guesses fail: a value that every call and return passed through memory would make one
+//! chain of slow loads.
 //! Each guess at the destination is checked where it lands, and a wrong one moves on:
 //!
 //! 1. A jump or call compares with its heaviest destinations in line. A return looks its address up in the
 //!    return table and executes a real `ret` to the landing after the call, which the processor predicts.
+//!    That compares with the heaviest of the returns that lead there.
 //! 2. The edge table, hashed by branch and destination, leads to a chain of landings.
 //! 3. The chain ends in the agent, which asks the translator for one more landing.
 
@@ -14,7 +17,7 @@ use ptfuzz_abi::context::INDIRECT_EXIT;
 use ptfuzz_abi::context::reg::{RAX, RCX, RSP};
 use ptfuzz_abi::layout::LOOKUP;
 
-use crate::asm::{Cell, NOT_EQUAL, Width};
+use crate::asm::{Cell, NOT_EQUAL, Patch, Reg, Width};
 use crate::cache::{Cache, Writer};
 use crate::graph::{ANYWHERE, EdgeId, Probe, ProbeKind};
 use crate::liveness::Dead;
@@ -26,6 +29,11 @@ use crate::{Code, Recording};
 const ENTRIES: usize = 1 << 16;
 const RETURN_ENTRY: Cell = Cell::Element(LOOKUP.offset, RAX, 3);
 const EDGE_ENTRY: Cell = Cell::Element(LOOKUP.offset + 8 * ENTRIES as u32, RCX, 3);
+
+/// How many of the returns to one address are told apart without the edge table.
+const GUESSED_RETURNS: usize = 4;
+
+pub const DISPATCH_SPILLS: &[Reg] = &[RAX, RCX];
 
 const LOAD_AL_FROM_ADDRESS: u8 = 0xa0;
 
@@ -61,8 +69,9 @@ impl Lookup {
         hash_and_jump(&mut out);
 
         self.stray_return = out.here();
+        out.spill(RCX);
+        out.load_cell(Width::Qword, RCX, Cell::TARGET);
         out.store(RSP, -8, RCX);
-        out.store_cell(Width::Qword, Cell::TARGET, RCX);
         hash_and_jump(&mut out);
 
         self.unknown_edge = out.here();
@@ -104,18 +113,24 @@ impl Lookup {
 
 impl Translator {
     pub(crate) fn indirect_jump(&mut self, code: &mut dyn Code, instruction: &Instruction) -> Option<u64> {
-        self.load_destination(instruction);
+        self.load_destination(instruction, instruction.ip());
         self.cache.code().spill(RAX);
         self.dispatch(code, instruction.ip())
     }
 
-    pub(crate) fn indirect_call(&mut self, code: &mut dyn Code, instruction: &Instruction) -> Option<u64> {
-        self.load_destination(instruction);
-        self.cache.mark(instruction.ip(), 1 << RCX);
+    /// `branch` names the destination. It is the `call` itself, or the jump of the stub that this calls.
+    pub(crate) fn indirect_call(
+        &mut self,
+        code: &mut dyn Code,
+        call: &Instruction,
+        branch: &Instruction,
+    ) -> Option<u64> {
+        self.load_destination(branch, call.ip());
+        self.cache.mark(call.ip(), 1 << RCX);
         let patch = self.cache.code().call(0);
-        let goal = Goal::CallDispatch { from: instruction.ip(), return_address: instruction.next_ip() };
+        let goal = Goal::CallDispatch { from: branch.ip(), return_address: call.next_ip() };
         self.link_soon(patch, goal, self.weight);
-        self.return_landing(code, instruction.next_ip())
+        self.return_landing(code, call.next_ip())
     }
 
     /// The second half of an indirect call.
@@ -132,8 +147,8 @@ impl Translator {
         self.dispatch(code, from)
     }
 
-    /// Spills RCX and loads the branch's operand into it.
-    fn load_destination(&mut self, branch: &Instruction) {
+    /// Spills RCX and loads the branch's operand into it. A fault in that is put down to `origin`.
+    fn load_destination(&mut self, branch: &Instruction, origin: u64) {
         self.cache.code().spill(RCX);
         let mut load = *branch;
         load.set_code(Opcode::Mov_r64_rm64);
@@ -148,7 +163,7 @@ impl Translator {
             self.cache.code().load_constant(RCX, branch.ip_rel_memory_address());
             load = with_base(load, RCX);
         }
-        self.cache.mark(branch.ip(), 1 << RCX);
+        self.cache.mark(origin, 1 << RCX);
         self.encode(&load);
     }
 
@@ -179,23 +194,25 @@ impl Translator {
         let otherwise = stub.here();
         hashed(&mut stub);
         self.expect_destination(self.graph.edges[edge].what.to, otherwise);
-        Some(self.arrive(code, edge))
+        Some(self.arrive(code, edge, DISPATCH_SPILLS))
     }
 
     pub(crate) fn ret(&mut self, code: &mut dyn Code, instruction: &Instruction) -> Option<u64> {
         let from = instruction.ip();
-        self.cache.code().spill(RCX);
-        self.cache.mark(from, 1 << RCX);
+        self.cache.code().spill(RAX);
+        self.cache.mark(from, 1 << RAX);
         let mut out = self.cache.code();
-        out.load(RCX, RSP);
-        out.spill(RAX);
+        out.load(RAX, RSP);
         if instruction.code() == Opcode::Retnq_imm16 {
+            out.spill(RCX);
+            out.load(RCX, RSP);
             out.advance(Width::Qword, RSP, instruction.stack_pointer_increment());
             return self.dispatch(code, from);
         }
         let covered = code.region(from).is_some_and(|region| region.covered);
         let site = self.graph.site_number(if covered { from } else { ANYWHERE }, ProbeKind::Return);
-        out.low_word(RAX, RCX);
+        out.store_cell(Width::Qword, Cell::TARGET, RAX);
+        out.low_word(RAX, RAX);
         out.load_cell(Width::Qword, RAX, RETURN_ENTRY);
         out.store(RSP, 0, RAX);
         out.set_cell(Cell::SITE, site);
@@ -213,18 +230,39 @@ impl Translator {
             self.land_soon(&edges);
             return None;
         }
-        self.expect_destination(address, stray);
+        for (half, expected) in [(Cell::TARGET, address), (Cell::TARGET_HIGH, address >> 32)] {
+            let mut out = self.cache.code();
+            out.compare_cell(half, expected as u32);
+            out.jump_if(NOT_EQUAL, stray);
+        }
+        Some(self.guess_return(code, address, 0))
+    }
+
+    /// Emits the check for the `rank`th heaviest return to `address`, and its arrival.
+    pub(crate) fn guess_return(&mut self, code: &mut dyn Code, address: u64, rank: usize) -> u64 {
+        let edges = &self.graph.returns_to(address)[rank..];
         let Probe { from, kind, to_covered, .. } = self.graph.edges[edges[0]].what;
         if to_covered || self.recording == Recording::Log {
             let site = self.graph.site_number(from, kind);
-            self.expect_site(site, stray);
-            self.land_soon(&edges[1..]);
+            let otherwise = self.expect_site(site, self.lookup.stray_return);
+            match edges.get(1).filter(|_| rank + 1 < GUESSED_RETURNS) {
+                Some(&next) => {
+                    self.graph.edges[next].placed = true;
+                    self.link_soon(
+                        otherwise,
+                        Goal::Return { address, rank: rank + 1 },
+                        self.graph.edges[next].weight,
+                    );
+                }
+                None => self.land_soon(&edges[1..]),
+            }
         } else {
             edges.iter().for_each(|&edge| self.graph.edges[edge].placed = true);
         }
         // Dead stack must hold what it would natively, or a read of uninitialised memory behaves otherwise.
-        self.cache.code().store(RSP, -8, RCX);
-        Some(self.arrive(code, edges[0]))
+        self.push_constant(address);
+        self.cache.code().advance(Width::Qword, RSP, 8);
+        self.arrive(code, edges[0], &[RAX])
     }
 
     /// Emits a landing in the edge table.
@@ -235,7 +273,12 @@ impl Translator {
         self.cache.code().load_cell(Width::Qword, RCX, Cell::TARGET);
         self.expect_destination(to, next);
         self.expect_site(site, next);
-        self.arrive(code, edge)
+        self.arrive(code, edge, DISPATCH_SPILLS)
+    }
+
+    pub(crate) fn push_constant(&mut self, value: u64) {
+        let constant = self.cache.constant(value);
+        self.cache.code().push_from(constant);
     }
 
     fn expect_destination(&mut self, to: u64, otherwise: u64) {
@@ -245,18 +288,18 @@ impl Translator {
         out.jump_if(NOT_EQUAL, otherwise);
     }
 
-    fn expect_site(&mut self, site: u32, otherwise: u64) {
+    fn expect_site(&mut self, site: u32, otherwise: u64) -> Patch {
         let mut out = self.cache.code();
         out.compare_cell(Cell::SITE, site);
-        out.jump_if(NOT_EQUAL, otherwise);
+        out.jump_if(NOT_EQUAL, otherwise)
     }
 
     /// Ends a dispatch that has found its edge, and returns the original destination.
-    fn arrive(&mut self, code: &mut dyn Code, edge: EdgeId) -> u64 {
+    fn arrive(&mut self, code: &mut dyn Code, edge: EdgeId, spilled: &[Reg]) -> u64 {
         let to = self.graph.edges[edge].what.to;
-        self.take_edge(edge, Dead::DURING_DISPATCH);
+        self.take_edge(edge, Dead::during_dispatch(spilled));
         let dead = self.liveness.dead_at(code, to);
-        self.leave_dispatch(dead);
+        self.leave_dispatch(dead, spilled);
         if code.region(to).is_some_and(|region| region.removable) {
             // Faults as the branch would, if the code has gone.
             self.cache.code().spill(RAX);
@@ -269,13 +312,13 @@ impl Translator {
         to
     }
 
-    /// Brings back as much of RAX, RCX and the flags as matters.
-    pub(crate) fn leave_dispatch(&mut self, dead: Dead) {
+    /// Brings back as much of the flags and the `spilled` registers as matters.
+    pub(crate) fn leave_dispatch(&mut self, dead: Dead, spilled: &[Reg]) {
         let mut out = self.cache.code();
         if !dead.flags() {
             out.restore_flags();
         }
-        for reg in [RAX, RCX] {
+        for &reg in spilled {
             if !dead.register(reg) {
                 out.reload(reg);
             }

@@ -7,7 +7,7 @@ use iced_x86::{
     FlowControl, Instruction, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpAccess, Register,
     RflagsBits,
 };
-use ptfuzz_abi::context::reg::{RCX, RSP};
+use ptfuzz_abi::context::reg::{RAX, RSP};
 
 use crate::Code;
 use crate::asm::Reg;
@@ -29,8 +29,10 @@ const FLAGS: u32 = (RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBit
 pub struct Dead(u32);
 
 impl Dead {
-    /// Once an indirect branch has found its destination, the originals of these are saved elsewhere.
-    pub const DURING_DISPATCH: Self = Self(FLAGS | 1 << RCX);
+    /// Once an indirect branch has found its destination. RAX still holds the flags.
+    pub fn during_dispatch(spilled: &[Reg]) -> Self {
+        Self(spilled.iter().fold(FLAGS, |dead, reg| dead | 1 << reg) & !(1 << RAX))
+    }
 
     pub fn flags(self) -> bool {
         self.0 & FLAGS == FLAGS

@@ -5,6 +5,7 @@ use ptfuzz_abi::context::reg::{RAX, RBX, RCX, RDI, RDX, RSI};
 
 use crate::asm::{NOT_EQUAL, Reg};
 use crate::fetch::Fetched;
+use crate::indirect::DISPATCH_SPILLS;
 use crate::translator::{Goal, Translator};
 use crate::{Code, Recording};
 
@@ -85,7 +86,7 @@ impl Translator {
             out.jump_if(NOT_EQUAL, changed);
             offset += expected.len() as i32;
         }
-        self.leave_dispatch(Default::default());
+        self.leave_dispatch(Default::default(), DISPATCH_SPILLS);
     }
 
     fn instruction(&mut self, code: &mut dyn Code, fetched: &Fetched) -> Option<u64> {

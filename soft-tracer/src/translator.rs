@@ -6,10 +6,10 @@ use std::ops::Range;
 use hashbrown::HashMap;
 use memmap2::MmapMut;
 use ptfuzz_abi::context::INDIRECT_EXIT;
+use ptfuzz_abi::context::reg::RSP;
 use ptfuzz_abi::layout::COUNTERS;
 
-use crate::asm::{Cell, Patch};
-use crate::branch::Carrier;
+use crate::asm::{Cell, Patch, Reg, Width};
 use crate::cache::{Cache, Origin};
 use crate::compare::{Routines, Site, Sites};
 use crate::fetch::Fetched;
@@ -33,10 +33,14 @@ pub(crate) enum Goal {
     Version { address: u64, version: u8 },
     /// One way out of a conditional branch.
     Edge { from: u64, to: u64, kind: ProbeKind },
-    /// A function, from a direct call.
-    Callee { address: u64, carrier: Carrier },
+    /// A function, from a direct call that has put the original return address in the `carrier`.
+    Callee { address: u64, carrier: Reg },
+    /// The same for one call alone, where no register is free.
+    SoleCallee { address: u64, return_address: u64 },
     /// The second half of an indirect call.
     CallDispatch { from: u64, return_address: u64 },
+    /// The next guess at which return has led to an address.
+    Return { address: u64, rank: usize },
 }
 
 /// Code that is known to be needed.
@@ -56,7 +60,7 @@ pub struct Translator {
     pub(crate) sites: Sites,
     /// The cache address of every original instruction that has one.
     pub(crate) translated: HashMap<u64, u64>,
-    callees: HashMap<(u64, Carrier), u64>,
+    callees: HashMap<(u64, Reg), u64>,
     /// Every branch that was emitted before its goal. Stubs name theirs by index.
     exits: Vec<(Patch, Goal)>,
     /// By weight, as bits, which sort like the non-negative numbers they stand for.
@@ -182,8 +186,8 @@ impl Translator {
         }
     }
 
-    /// Makes every dispatch miss. Old code stays where it is, since another process may be running it.
-    fn abandon_translations(&mut self) {
+    /// Has all code translated again when it next runs. The old stays, since another process may be in it.
+    pub fn abandon_translations(&mut self) {
         self.translated.clear();
         self.callees.clear();
         self.lookup.clear();
@@ -215,7 +219,10 @@ impl Translator {
             Goal::Code(address) => self.translated.get(&address).copied(),
             Goal::Callee { address, carrier } => self.callees.get(&(address, carrier)).copied(),
             Goal::Edge { from, to, .. } => self.graph.find(from, to).and_then(|edge| self.shortcut(edge)),
-            Goal::Version { .. } | Goal::CallDispatch { .. } => None,
+            Goal::Version { .. }
+            | Goal::CallDispatch { .. }
+            | Goal::Return { .. }
+            | Goal::SoleCallee { .. } => None,
         };
         let address = existing.unwrap_or(self.cache.here());
         if existing.is_none()
@@ -244,10 +251,20 @@ impl Translator {
             }
             Goal::Callee { address, carrier } => {
                 self.callees.insert((address, carrier), self.cache.here());
-                self.callee_entry(carrier);
+                self.cache.code().store(RSP, 0, carrier);
+                Some(address)
+            }
+            Goal::SoleCallee { address, return_address } => {
+                self.cache.code().advance(Width::Qword, RSP, 8);
+                self.push_constant(return_address);
                 Some(address)
             }
             Goal::CallDispatch { from, return_address } => self.call_dispatch(code, from, return_address),
+            Goal::Return { address, rank } => {
+                // The target may name an exit that is out of date.
+                let is_known = rank < self.graph.returns_to(address).len();
+                is_known.then(|| self.guess_return(code, address, rank))
+            }
         }
     }
 

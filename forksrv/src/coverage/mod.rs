@@ -204,8 +204,7 @@ impl Coverage {
             (Event::Unloading { start, len }, Some(translator))
                 if self.code.note_unloading(start..start.saturating_add(len)) =>
             {
-                // Only the translations are out of date, and no edge.
-                translator.invalidate(&(0..0));
+                translator.abandon_translations();
             }
             _ => {}
         }
