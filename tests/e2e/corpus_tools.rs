@@ -90,11 +90,17 @@ fn a_campaign_lends_its_target_and_cmin_keeps_all_its_coverage() {
     let (queue, kept) = (campaign.out().join("default/queue"), home.path().join("kept"));
     assert!(tool("cmin", &campaign.out(), &kept, None).status.success());
     assert!(files_in(&kept).len() < files_in(&queue).len());
-    let pairs_of = |corpus: &Path| {
+    let extremes_of = |corpus: &Path| {
         let maps = tool("showmap -q", corpus, "-".as_ref(), Some(("flow", &["@@"]))).stdout;
-        std::collections::BTreeSet::from_iter(String::from_utf8(maps).unwrap().lines().map(String::from))
+        let mut extremes = std::collections::BTreeMap::<String, (u8, u8)>::new();
+        for (slot, bucket) in str::from_utf8(&maps).unwrap().lines().filter_map(|line| line.split_once(':')) {
+            let (bucket, known) =
+                (bucket.parse().unwrap(), extremes.entry(slot.into()).or_insert((u8::MAX, 0)));
+            *known = (known.0.min(bucket), known.1.max(bucket));
+        }
+        extremes
     };
-    assert!(pairs_of(&kept).len() > 50 && pairs_of(&kept) == pairs_of(&queue));
+    assert!(extremes_of(&kept).len() > 20 && extremes_of(&kept) == extremes_of(&queue));
 
     let (seed, small) = (&files_in(&queue)[0], home.path().join("small"));
     assert!(tool("tmin -t 5000", seed, &small, None).status.success());

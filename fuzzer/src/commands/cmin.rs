@@ -1,7 +1,7 @@
 //! `ptfuzz cmin`: the fewest files of a corpus that have all of its coverage.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -100,6 +100,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     drop(progress);
 
+    keep_extreme_buckets(&mut survey.members);
     let chosen = cover::choose(&survey.members).into_iter().map(|index| survey.paths[index]);
     let kept: Vec<&Path> = chosen.chain(survey.untraced.iter().copied()).collect();
     let Survey { empty, crashed, timed_out, .. } = survey;
@@ -129,14 +130,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// The files of `corpus`. In an output folder, ours or AFL's, most files are no inputs.
 fn list(corpus: &Path, output: &Path, only_crashes: bool) -> Result<Vec<PathBuf>> {
     let mut files = inputs::list(corpus, output)?;
-    let instances: Vec<PathBuf> = files
+    let instances: HashSet<PathBuf> = files
         .iter()
         .filter(|file| file.ends_with("fuzzer_setup"))
         .filter_map(|file| Some(file.parent()?.into()))
         .collect();
     let shelf = if only_crashes { "crashes" } else { "queue" };
     files.retain(|file| {
-        let instance = instances.iter().find(|instance| file.starts_with(instance));
+        let instance = file.ancestors().find(|folder| instances.contains(*folder));
         !file.ends_with("README.txt")
             && instance.is_none_or(|instance| file.starts_with(instance.join(shelf)))
     });
@@ -167,6 +168,20 @@ impl<'a> Survey<'a> {
                 self.paths.push(path);
             }
         }
+    }
+}
+
+/// Leaves of each edge only the lowest and the highest bucket that any member has. A compiled loop has several edges
+/// whose counts differ by one, so every bucket of each would cost many files that add no behaviour.
+fn keep_extreme_buckets(members: &mut [Member]) {
+    let mut extremes = Vec::new();
+    for &feature in members.iter().flat_map(|member| &member.features) {
+        let [lowest, highest] = coverage::cell(&mut extremes, feature / BUCKETS_PER_EDGE, [u32::MAX, 0]);
+        (*lowest, *highest) = (feature.min(*lowest), feature.max(*highest));
+    }
+    for member in members {
+        let is_extreme = |feature: &u32| extremes[(feature / BUCKETS_PER_EDGE) as usize].contains(feature);
+        member.features = member.features.iter().copied().filter(is_extreme).collect();
     }
 }
 
