@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use forksrv::Outcome;
+use forksrv::{Outcome, Reset};
 use nix::libc::SIGABRT;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -93,6 +93,28 @@ fn no_mixture_of_states_survives(mode: Mode) {
                 states.iter().map(|(byte, _)| *byte).filter(|_| random.random_bool(share)).collect();
             let run = Run::of(&mut executor, &input);
             assert_eq!(run.outcome, Outcome::Exited(input.len() as u8), "{input:?}: {}", run.stderr_text());
+        }
+    }
+}
+
+/// A worker that restores itself remembers what paths have led to, and one that is forked does not.
+#[test]
+fn files_are_found_as_in_a_new_process_whatever_earlier_runs_did() {
+    let host = folder();
+    fs::write(host.path().join("file"), "0123456789").unwrap();
+    std::os::unix::fs::symlink("absent", host.path().join("link")).unwrap();
+    let subject = Subject::new(sample("lookups"), &[]).env("FOLDER", host.path());
+    let mut forking = subject.start(Mode { reset: Reset::Fork, ..Mode::USUAL });
+    let mut random = StdRng::seed_from_u64(2);
+    // A worker stops keeping files after a few changes, so each kind gets a new one.
+    for disturbance in *b"rdflnCWU" {
+        let mut restoring = subject.start(Mode::USUAL);
+        for _ in 0..40 {
+            let mut letter = || *b"rrkeasp".get(random.random_range(0..8)).unwrap_or(&disturbance);
+            let input = [(); 6].map(|()| letter());
+            let (ours, fresh) = (Run::of(&mut restoring, &input), Run::of(&mut forking, &input));
+            assert_eq!(fresh.outcome, Outcome::Exited(0), "{}", fresh.stderr_text());
+            assert_eq!(ours.difference_from(&fresh), None, "{}", input.escape_ascii());
         }
     }
 }

@@ -102,8 +102,6 @@ pub struct Settings {
 pub struct Order {
     /// How many counters are in use.
     pub counters: usize,
-    /// Whether the input file already holds the first input.
-    pub input_on_disk: bool,
     /// Whether a new worker should prepare to restore itself.
     pub restore_in_place: bool,
 }
@@ -111,12 +109,12 @@ pub struct Order {
 impl Order {
     /// As an answer.
     pub fn encode(self) -> [u64; 2] {
-        [self.counters as u64, u64::from(self.input_on_disk) | u64::from(self.restore_in_place) << 1]
+        [self.counters as u64, self.restore_in_place.into()]
     }
 
     /// From an answer.
-    pub fn decode([counters, flags]: [u64; 2]) -> Self {
-        Self { counters: counters as usize, input_on_disk: flags & 1 != 0, restore_in_place: flags & 2 != 0 }
+    pub fn decode([counters, restore]: [u64; 2]) -> Self {
+        Self { counters: counters as usize, restore_in_place: restore != 0 }
     }
 }
 
@@ -171,8 +169,8 @@ pub enum Event {
     /// A new worker stands at the snapshot point; `last_worker` is how the one before it ended.
     Ready { last_worker: End },
     /// The run has ended. With no `obstacle`, this worker takes the next one too; otherwise it exits and a new one
-    /// will be ready. `used_input_file`: the run needed the input on disk.
-    Done { end: End, obstacle: Option<Obstacle>, used_input_file: bool },
+    /// will be ready.
+    Done { end: End, obstacle: Option<Obstacle> },
     /// The run changes something that it shares with the snapshot, so start the target again afterwards.
     Tainted(Obstacle),
     /// A branch has no translation; the fields are the scratch area's. Answer: where to go on.
@@ -186,7 +184,7 @@ pub enum Event {
     Ending,
     /// What looks like a library is about to be unmapped.
     Unloading { start: u64, len: u64 },
-    /// Write the input to its file.
+    /// Write the input to its file, which the target may not do itself.
     WantInputFile,
     /// The path in the payload, relative to `directory`, is about to change.
     AboutToChange { directory: i32, len: u64 },
@@ -209,9 +207,7 @@ impl Event {
             Self::SnapshotPoint { trap, alone, code_cache } => [1, trap, alone.into(), code_cache, 0],
             Self::WantHelper => [2, 0, 0, 0, 0],
             Self::Ready { last_worker } => [3, last_worker.encode(), 0, 0, 0],
-            Self::Done { end, obstacle, used_input_file } => {
-                [4, end.encode(), obstacle.map_or(0, Obstacle::encode), used_input_file.into(), 0]
-            }
+            Self::Done { end, obstacle } => [4, end.encode(), obstacle.map_or(0, Obstacle::encode), 0, 0],
             Self::Tainted(why) => [5, why.encode(), 0, 0, 0],
             Self::Link { exit, site, target } => [6, exit.into(), site.into(), target, 0],
             Self::Locate { address } => [7, address, 0, 0, 0],
@@ -234,7 +230,7 @@ impl Event {
             1 => Self::SnapshotPoint { trap: a, alone: b != 0, code_cache: c },
             2 => Self::WantHelper,
             3 => Self::Ready { last_worker: End::decode(a)? },
-            4 => Self::Done { end: End::decode(a)?, obstacle: Obstacle::decode(b), used_input_file: c != 0 },
+            4 => Self::Done { end: End::decode(a)?, obstacle: Obstacle::decode(b) },
             5 => Self::Tainted(Obstacle::decode(a)?),
             6 => Self::Link { exit: a as u32, site: b as u32, target: c },
             7 => Self::Locate { address: a },

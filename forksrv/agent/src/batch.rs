@@ -13,16 +13,11 @@ use crate::machine::fixed::{counters, inputs, mailbox};
 pub struct Batch {
     position: usize,
     counters: usize,
-    pub input_on_disk: bool,
 }
 
 impl Batch {
     pub fn accept(&mut self, order: Order) {
-        *self = Self {
-            position: 0,
-            counters: order.counters.next_multiple_of(STEP),
-            input_on_disk: order.input_on_disk,
-        };
+        *self = Self { position: 0, counters: order.counters.next_multiple_of(STEP) };
     }
 
     /// The current input.
@@ -46,7 +41,6 @@ impl Batch {
         }
         counters.fill(0);
         self.position += 1;
-        self.input_on_disk = false;
         mailbox.position.store(self.position as u32, Relaxed);
         true
     }

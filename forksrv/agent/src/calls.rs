@@ -61,7 +61,8 @@ impl Agent {
         if call.number == __NR_write && call.args[0] as u32 == STDERR {
             self.process.last_words.note_write(&mut User, call.args[1], call.args[2]);
         }
-        if let Some(reply) = self.serve_input(call).or_else(|| self.swallow_output(call)) {
+        let served = self.serve_input(call).or_else(|| self.swallow_output(call));
+        if let Some(reply) = served.or_else(|| self.serve_status(call)) {
             return reply;
         }
         let [a, b, c, d, ..] = call.args;

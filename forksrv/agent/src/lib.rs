@@ -66,6 +66,7 @@ struct Process {
     timers: signals::Timers,
     descriptors: files::Descriptors,
     input: files::Input,
+    loans: files::Loans,
     conversation: daemon::Conversation,
     brk: memory::Break,
     name: [u8; 16],
@@ -89,6 +90,7 @@ struct Agent {
     in_cache: Option<u64>,
     batch: batch::Batch,
     daemon: daemon::Daemon,
+    lookups: files::Lookups,
     /// Code mappings that the fuzzer knows, and need not hear of in each run.
     announced: arrayvec::ArrayVec<ptfuzz_abi::mailbox::Event, 32>,
 }

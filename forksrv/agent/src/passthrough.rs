@@ -93,7 +93,6 @@ fn signature(number: u32) -> Option<(&'static [Use], Yields)> {
         | __NR_fchmod
         | __NR_fsetxattr
         | __NR_fremovexattr
-        | __NR_connect
         | __NR_listen
         | __NR_shutdown
         | __NR_setsockopt
@@ -150,7 +149,7 @@ impl Agent {
                 prepare_write(c, b.div_ceil(4096));
                 call.forward()
             }
-            __NR_bind => self.bind(call),
+            __NR_bind | __NR_connect => self.bind_or_connect(call),
             __NR_epoll_ctl => self.epoll_ctl(call),
             number => match signature(number) {
                 Some((uses, yields)) => self.pass(call, uses, yields),
@@ -171,7 +170,10 @@ impl Agent {
     /// Passes a call on, and notes what must be undone.
     pub fn pass(&mut self, call: &Call, uses: &[Use], yields: Yields) -> Reply {
         self.pass_only(call, uses)?;
-        let value = self.forward_with_path(call, uses.iter().position(|&usage| usage == Use::Path))?;
+        let value = match uses.iter().position(|&usage| usage == Use::Path) {
+            Some(index) => self.forward_with_path(call, index),
+            None => call.forward(),
+        }?;
         let descriptors = &mut self.process.descriptors;
         match yields {
             Yields::Value => {}

@@ -127,7 +127,7 @@ impl Agent {
     fn begin_run(&mut self) {
         let snapshot = self.snapshot.as_ref().expect("runs begin at a snapshot");
         self.process.clone_from(&snapshot.process);
-        self.process.input.begin_run(self.batch.input(), self.batch.input_on_disk);
+        self.process.input.begin_run(self.batch.input());
         self.threads.restore();
         point_at_entries();
         self.in_cache = None;
@@ -168,14 +168,9 @@ impl Agent {
                 .as_ref()
                 .is_some_and(|snapshot| snapshot.inherited.restore(&self.process.descriptors))
             && memory::restore();
-        let used_input_file = self.process.input.is_real();
         let avx2 = self.snapshot.as_ref().and_then(|snapshot| snapshot.avx2);
         if !(restored && matches!(end, End::Exited(_)) && self.batch.advance(self.code_cache, avx2)) {
-            let answer = fuzzer::ask(Event::Done {
-                end,
-                obstacle: (!restored).then(memory::obstacle),
-                used_input_file,
-            });
+            let answer = fuzzer::ask(Event::Done { end, obstacle: (!restored).then(memory::obstacle) });
             if !restored {
                 kernel::exit(0);
             }

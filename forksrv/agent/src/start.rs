@@ -56,6 +56,7 @@ pub extern "C" fn on_start(entry_point: u64, stack: u64, image: u32, code_cache:
         timers: heritage.timers,
         descriptors: files::Descriptors::new(heritage.outputs),
         input: files::Input::new(&settings, heritage.stdin_is_input, heritage.role),
+        loans: Default::default(),
         conversation: Default::default(),
         brk: memory::Break::at(syscall!(__NR_brk, 0).unwrap_or(0)),
         last_thread_id: heritage.ids.own,
@@ -73,6 +74,7 @@ pub extern "C" fn on_start(entry_point: u64, stack: u64, image: u32, code_cache:
         in_cache: None,
         batch: Batch::default(),
         daemon: Default::default(),
+        lookups: Default::default(),
         announced: Default::default(),
     });
 

@@ -49,6 +49,7 @@ impl Agent {
         if self.process.input.is_placeholder(fd) {
             self.materialize_input()?;
         }
+        self.before_using_loan(call, fd);
         if matches!(usage, Use::Source | Use::Sink | Use::ChangedFd) {
             self.before_using_connection(fd)?;
         }
@@ -135,8 +136,9 @@ impl Agent {
         Ok(())
     }
 
-    fn announce_change(&self, directory: i32, path: &[u8]) {
+    fn announce_change(&mut self, directory: i32, path: &[u8]) {
         if !self.role.is_before_snapshot() {
+            self.before_changing_files();
             fuzzer::ask_with(
                 Event::AboutToChange { directory, len: path.len() as u64 },
                 path.word(),
@@ -154,28 +156,31 @@ impl Agent {
         let name = user::path(path)?;
         self.use_path(directory, name, changes)?;
         let index = usize::from(matches!(call.number, __NR_openat | __NR_openat2));
-        let opened = self.forward_with_path(call, Some(index));
+        let opened = self.forward_with_path(call, index);
         let descriptors = &mut self.process.descriptors;
         let fd = descriptors.admit(opened?)?;
         descriptors.random.set(fd as i32, RANDOM_DEVICES.contains(&name));
         Ok(fd)
     }
 
-    /// Binding a Unix socket to a path creates a file.
-    pub fn bind(&mut self, call: &Call) -> Reply {
+    /// A Unix socket's address may be a path, which `bind` creates and `connect` looks up.
+    pub fn bind_or_connect(&mut self, call: &Call) -> Reply {
         const AF_UNIX: [u8; 2] = [1, 0];
         let mut address = [0_u8; 111];
         user::copy((&mut address).word(), call.args[1], (call.args[2] as usize).min(110))?;
-        let path = address[2..].split(|&byte| byte == 0).next().unwrap_or_default();
-        if address.starts_with(&AF_UNIX) && !path.is_empty() {
+        let path = address.strip_prefix(&AF_UNIX).and_then(|rest| rest.split(|&byte| byte == 0).next());
+        let path = path.unwrap_or_default();
+        if call.number == __NR_bind && !path.is_empty() {
             self.use_path(AT_FDCWD, path, true)?;
         }
-        self.pass(call, &[ChangedFd], Yields::Value)
+        self.pass_only(call, &[ChangedFd])?;
+        self.look_up(call, path, |_| call.forward())
     }
 
     fn forget(&mut self, fd: i32) {
         self.process.descriptors.closed(fd);
         self.process.input.closed(fd);
+        self.process.loans.closed(fd);
         self.process.timers.closed(fd);
     }
 

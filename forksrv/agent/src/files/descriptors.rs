@@ -13,6 +13,10 @@ pub const HERITAGE_FD: i32 = CONTROL_FD - 1;
 /// The descriptors from here up to [`CONTROL_FD`] are the agent's.
 pub const FIRST_HIDDEN: i32 = CONTROL_FD - 127;
 
+/// The last that the agent holds for good. The rest are for the working directory, the client of a daemon, and
+/// passing needs.
+pub const LAST_SPARE: u64 = HERITAGE_FD as u64 - 7;
+
 pub fn is_hidden(fd: i32) -> bool {
     (FIRST_HIDDEN..=CONTROL_FD).contains(&fd)
 }

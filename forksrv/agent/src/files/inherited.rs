@@ -4,11 +4,10 @@ use arrayvec::ArrayVec;
 use linux_raw_sys::general::*;
 
 use super::channels::Channels;
-use super::descriptors::{Descriptors, FIRST_HIDDEN, FdSet, HERITAGE_FD, hidden_copy, move_out_of_sight};
+use super::descriptors::{Descriptors, FIRST_HIDDEN, FdSet, LAST_SPARE, hidden_copy, move_out_of_sight};
 use crate::fail;
 
-/// Leaves room for the working directory, the client of a daemon, and passing needs.
-const MAX_INHERITED: usize = (HERITAGE_FD - FIRST_HIDDEN - 6) as usize;
+const MAX_INHERITED: usize = LAST_SPARE as usize + 1 - FIRST_HIDDEN as usize;
 
 struct Entry {
     fd: i32,

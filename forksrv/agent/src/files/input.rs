@@ -1,7 +1,7 @@
 //! Serving the input from shared memory.
 //!
 //! Opening the input file gives a placeholder descriptor, on which the common calls are answered here. Anything
-//! else *materializes* the input: the fuzzer writes the real file, and each placeholder is replaced by it.
+//! else *materializes* the input: the real file is written, and each placeholder is replaced by it.
 
 use core::ffi::CStr;
 
@@ -12,7 +12,7 @@ use linux_raw_sys::ioctl::TCGETS;
 use ptfuzz_abi::layout::CONTROL_FD;
 use ptfuzz_abi::mailbox::{Event, Settings};
 
-use super::each_vector;
+use super::{each_vector, status_buffer};
 use crate::calls::Call;
 use crate::machine::kernel::{Argument, Reply, Stop, error};
 use crate::machine::user;
@@ -33,6 +33,8 @@ pub struct Input {
     address: u64,
     len: u64,
     on_disk: bool,
+    /// Whether the target has no limit on file sizes, which would turn a write into a signal.
+    may_write: bool,
     /// Whether this run has materialized it.
     real: bool,
     placeholders: ArrayVec<Placeholder, 4>,
@@ -53,6 +55,7 @@ impl Input {
             address: 0,
             len: 0,
             on_disk: real,
+            may_write: false,
             real,
             placeholders: (on_stdin && !real).then_some(stdin).into_iter().collect(),
             status: None,
@@ -64,10 +67,24 @@ impl Input {
     pub fn take_snapshot(&mut self, settings: &Settings) {
         let mut status = user::zeroed::<stat>();
         self.status = syscall!(__NR_stat, &settings.input_path, &mut status).is_ok().then_some(status);
+        let mut limits = [0_u64; 2];
+        self.may_write = syscall!(__NR_getrlimit, RLIMIT_FSIZE, &mut limits).is_ok() && limits[0] == u64::MAX;
     }
 
-    pub fn begin_run(&mut self, bytes: &[u8], on_disk: bool) {
-        (self.address, self.len, self.on_disk) = (bytes.word(), bytes.len() as u64, on_disk);
+    pub fn begin_run(&mut self, bytes: &[u8]) {
+        (self.address, self.len, self.on_disk) = (bytes.word(), bytes.len() as u64, false);
+    }
+
+    /// Writes the real file with the target's own rights, and tells whether they were enough.
+    fn write_file(&self, settings: &Settings) -> bool {
+        let Some(Ok(file)) = self.may_write.then(|| syscall!(__NR_open, &settings.input_path, O_WRONLY))
+        else {
+            return false;
+        };
+        let is_written = syscall!(__NR_write, file, self.address, self.len) == Ok(self.len)
+            && syscall!(__NR_ftruncate, file, self.len).is_ok();
+        let _ = syscall!(__NR_close, file);
+        is_written
     }
 
     pub fn is_real(&self) -> bool {
@@ -119,12 +136,8 @@ impl Input {
                     _ => error(EINVAL),
                 }
             }
-            __NR_fstat => self.stat(b)?,
-            __NR_newfstatat if d as u32 & AT_EMPTY_PATH != 0 && user::read::<u8>(b) == Ok(0) => {
-                self.stat(c)?
-            }
             __NR_fadvise64 => Ok(0),
-            _ => return None,
+            _ => self.stat(status_buffer(call)?)?,
         };
         self.placeholders[index].offset = offset;
         Some(reply)
@@ -201,7 +214,7 @@ impl Agent {
         self.reach_snapshot_point()?;
         let (input, descriptors) = (&mut self.process.input, &mut self.process.descriptors);
         input.real = true;
-        if !core::mem::replace(&mut input.on_disk, true) {
+        if !core::mem::replace(&mut input.on_disk, true) && !input.write_file(&self.settings) {
             fuzzer::ask(Event::WantInputFile);
         }
         for Placeholder { fd, flags, offset } in input.placeholders.take() {

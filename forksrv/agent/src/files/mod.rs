@@ -5,6 +5,7 @@ mod channels;
 mod descriptors;
 mod inherited;
 mod input;
+mod lookups;
 mod paths;
 mod pipes;
 
@@ -16,9 +17,12 @@ pub use inherited::Inherited;
 pub use input::Input;
 use linux_raw_sys::errno::EINVAL;
 use linux_raw_sys::general::{
-    __NR_close, __NR_fstat, __NR_open, __NR_poll, __NR_read, O_RDONLY, POLLIN, UIO_MAXIOV, pollfd, stat,
+    __NR_close, __NR_fstat, __NR_newfstatat, __NR_open, __NR_poll, __NR_read, AT_EMPTY_PATH, O_RDONLY,
+    POLLIN, UIO_MAXIOV, pollfd, stat,
 };
+pub use lookups::{Loans, Lookups};
 
+use crate::calls::Call;
 use crate::machine::kernel::{Reply, error};
 use crate::machine::user;
 
@@ -47,6 +51,16 @@ pub fn is_readable(fd: i32) -> bool {
 fn file_status(fd: i32) -> Option<stat> {
     let mut status = user::zeroed::<stat>();
     syscall!(__NR_fstat, fd, &mut status).is_ok().then_some(status)
+}
+
+/// Where the answer goes, if `call` asks for the status of the descriptor in its first argument.
+fn status_buffer(call: &Call) -> Option<u64> {
+    let [_, b, c, d, ..] = call.args;
+    match call.number {
+        __NR_fstat => Some(b),
+        __NR_newfstatat if d as u32 & AT_EMPTY_PATH != 0 && user::read::<u8>(b) == Ok(0) => Some(c),
+        _ => None,
+    }
 }
 
 /// Hands the start of each line of a file to `visit`. `path` ends in a zero byte.

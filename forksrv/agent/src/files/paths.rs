@@ -10,16 +10,17 @@ use crate::machine::kernel::{Argument, Reply};
 use crate::machine::user;
 
 impl Agent {
-    /// Hands `call` to the kernel. Its argument `index`, if any, is a path.
-    pub fn forward_with_path(&self, call: &Call, index: Option<usize>) -> Reply {
-        match index.and_then(|index| Some((index, self.real_path(call.args[index])?))) {
-            Some((index, path)) => call.forward_with(index, path.as_slice().word()),
+    /// Makes `call`, whose argument `index` is a path or null.
+    pub fn forward_with_path(&mut self, call: &Call, index: usize) -> Reply {
+        let path = if call.args[index] == 0 { &[] } else { user::path(call.args[index])? };
+        self.look_up(call, path, |agent| match agent.real_path(path) {
+            Some(real) => call.forward_with(index, real.as_slice().word()),
             None => call.forward(),
-        }
+        })
     }
 
-    fn real_path(&self, address: u64) -> Option<ArrayVec<u8, 128>> {
-        let rest = (address != 0).then(|| user::path(address).ok())??.strip_prefix(b"/proc/")?;
+    fn real_path(&self, path: &[u8]) -> Option<ArrayVec<u8, 128>> {
+        let rest = path.strip_prefix(b"/proc/")?;
         let (id, rest) = rest.split_at(rest.iter().position(|&byte| byte == b'/').unwrap_or(rest.len()));
         let (_, real) = self.ids.renamed().filter(|&(seen, _)| number(id) == Some(seen))?;
         let mut start = ArrayString::<16>::new();

@@ -69,6 +69,14 @@ fn munmap(call: &Call) -> Reply {
     call.forward()
 }
 
+/// Maps or unmaps the heap between two page borders, and tells whether that worked.
+fn move_break(old: u64, new: u64) -> bool {
+    if new < old {
+        return munmap(&Call { number: __NR_munmap, args: [new, old - new, 0, 0, 0, 0] }).is_ok();
+    }
+    heap::map(old..new).then(|| tracker().add(old..new)).is_some()
+}
+
 pub fn mremap(call: &Call) -> Reply {
     let [from, old_len, new_len, flags, to, _] = call.args;
     tracker().before_changing(&pages(from, old_len.max(new_len)));
@@ -103,15 +111,10 @@ impl Agent {
             let [floor, old, new] =
                 [brk.at_snapshot, brk.current, wanted].map(|end| end.next_multiple_of(PAGE as u64));
             // Pages that are kept would count against a limit.
-            if new == old || self.settings.memory_limit == 0 && tracker().resize_heap(floor, old, new) {
-            } else if new < old {
-                munmap(&Call { number: __NR_munmap, args: [new, old - new, 0, 0, 0, 0] })?;
-            } else if heap::map(old..new) {
-                tracker().add(old..new);
-            } else {
-                return Ok(brk.current);
+            let may_keep = self.settings.memory_limit == 0;
+            if new == old || may_keep && tracker().resize_heap(floor, old, new) || move_break(old, new) {
+                brk.current = wanted;
             }
-            brk.current = wanted;
         }
         Ok(brk.current)
     }

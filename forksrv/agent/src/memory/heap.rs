@@ -13,7 +13,7 @@ use super::tracker::protect;
 use crate::machine::user;
 
 /// A run that wants more is rare, and may not touch it all.
-const MAX_LEN: u64 = 4 << 20;
+const MAX_LEN: u64 = 16 << 20;
 
 /// Three addresses in rising order. All are zero while nothing is kept.
 pub struct KeptHeap {

@@ -77,8 +77,6 @@ pub struct Session {
     pub worker: Pid,
     /// What has changed that only a new start undoes.
     pub taint: Option<Obstacle>,
-    /// Whether the last run needed the input on disk, and so the next one probably does.
-    writes_input_ahead: bool,
     /// Which input of the batch is running, or was last.
     pub position: usize,
     /// The time that the target has had for it, as far as the fuzzer has seen.
@@ -142,7 +140,6 @@ impl Session {
             early_forks,
             worker,
             taint: None,
-            writes_input_ahead: false,
             position: 0,
             spent: Duration::ZERO,
             patience: None,

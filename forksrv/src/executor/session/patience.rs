@@ -3,6 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
+use nix::time::{ClockId, clock_getcpuclockid};
 use nix::unistd::Pid;
 
 /// How long a run may wait for its core in all.
@@ -16,8 +17,7 @@ pub struct Patience {
 }
 
 fn cpu_time(worker: Pid) -> Option<Duration> {
-    let figures = fs::read_to_string(format!("/proc/{worker}/schedstat")).ok()?;
-    Some(Duration::from_nanos(figures.split(' ').next()?.parse().ok()?))
+    clock_getcpuclockid(worker).and_then(ClockId::now).ok().map(Duration::from)
 }
 
 impl Patience {

@@ -25,26 +25,20 @@ impl Session {
     pub fn run(
         &mut self,
         coverage: &mut Coverage,
-        mut inputs: &[&[u8]],
+        inputs: &[&[u8]],
         limit: Duration,
         restore_in_place: bool,
     ) -> Result<Report, Lost> {
-        let input_on_disk = self.writes_input_ahead;
-        if input_on_disk {
-            inputs = &inputs[..1];
-            self.write_input_file(inputs[0]);
-        }
         self.shared.set_batch(inputs);
         self.position = 0;
         self.replies.clear();
         self.shared.mailbox().wants_endings.store(coverage.wants_endings().into(), Relaxed);
 
-        let order = Order { counters: coverage.counters_in_use(), input_on_disk, restore_in_place };
+        let order = Order { counters: coverage.counters_in_use(), restore_in_place };
         let event = self.converse(Some((order.encode(), coverage)), inputs, limit)?;
         let elapsed = self.spent;
         let (end, obstacle) = match event {
-            Event::Done { end, obstacle, used_input_file } => {
-                self.writes_input_ahead = used_input_file;
+            Event::Done { end, obstacle } => {
                 let grace = match end {
                     _ if obstacle.is_none() || self.shared.mailbox().forks.load(Relaxed) == 0 => SERVER_GRACE,
                     // What a run that exits leaves behind may use the rest of its time.
