@@ -10,6 +10,7 @@ use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 pub(crate) use self::log::Log;
@@ -99,6 +100,10 @@ impl Cache {
     }
 
     pub(crate) fn warn_unshared(&self, error: &io::Error) {
+        static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+        if HAS_WARNED.swap(true, Ordering::Relaxed) {
+            return;
+        }
         let folder = self.folder.as_deref().unwrap_or(Path::new("~/.cache/ptfuzz"));
         tracing::warn!(
             "cannot use the cache in {folder:?}: {error}; carrying on in memory, so slot numbers may differ from \
