@@ -1,5 +1,6 @@
 //! What a run has compared.
 
+use bytes::Bytes;
 use collafl_tables::Location;
 use soft_tracer::Relation;
 
@@ -24,5 +25,5 @@ pub enum Operands {
     Range { value: u64, first: u64, last: u64, width: u8, is_switch: bool },
     /// Up to 64 bytes behind each of two pointers, whatever the callee does with them. `length` is the next
     /// argument, and so is arbitrary for a function such as `strcmp`.
-    Memory { left: Box<[u8]>, right: Box<[u8]>, length: u64 },
+    Memory { left: Bytes, right: Bytes, length: u64 },
 }

@@ -10,6 +10,7 @@ use forksrv::{
 };
 
 use crate::coverage::CollidingMap;
+use crate::heap_checker::runs_alone;
 
 /// Runs inputs. The loop's own tests put a function and a simulated clock behind it.
 pub trait Runner {
@@ -38,9 +39,7 @@ pub trait Runner {
     }
 
     /// How often it took any edge.
-    fn branches(&self) -> u64 {
-        self.hits().iter().map(|hit| u64::from(hit.count)).sum()
-    }
+    fn branches(&self) -> u64;
 
     /// Tells whether those are all of its hits, since a PT trace can lack a part.
     fn trace_stats(&self) -> TraceStats;
@@ -127,7 +126,7 @@ impl LiveRunner {
 
 /// Without coverage nothing solved would be kept, and without a sandbox two daemons would fight over one socket.
 fn suits_comparer(config: &Config) -> bool {
-    config.tracer != Some(Tracer::None) && !(config.target.no_sandbox && config.target.listen.is_some())
+    config.tracer != Some(Tracer::None) && !runs_alone(&config.target)
 }
 
 fn warn_of_no_comparer(error: &forksrv::Error) {

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use bytes::Bytes;
 use collafl_tables::Location;
 use memmap2::MmapMut;
 use ptfuzz_abi::comparisons::{
@@ -58,14 +59,17 @@ impl ComparisonLog {
     /// Appends the last run's comparisons to `into`, and gets ready for the next run.
     pub fn harvest(&mut self, into: &mut Vec<Comparison>) {
         let used = (dword(&self.memory, USED) as usize).min(RECORDS_LEN);
-        let mut records = &self.memory[RECORDS..][..used];
+        // One copy, of which all operands in memory are parts.
+        let all = Bytes::copy_from_slice(&self.memory[RECORDS..][..used]);
+        let mut records = &all[..];
+        into.reserve(used / INTEGERS_LEN / 2);
         while records.len() >= INTEGERS_LEN
             && let Some(site) = self.sites.get_mut(dword(records, 0) as usize)
             && site.seen < allowance(site.kind)
         {
             let len = if site.kind == SiteKind::Memory { MEMORY_LEN } else { INTEGERS_LEN };
             let Some(record) = records.split_off(..len) else { break };
-            if let (Some(location), Some(operands)) = (site.location, decode(site.kind, record)) {
+            if let (Some(location), Some(operands)) = (site.location, decode(site.kind, record, &all)) {
                 into.push(Comparison { location, nth: site.seen, operands });
             }
             site.seen += 1;
@@ -86,14 +90,14 @@ impl ComparisonLog {
     }
 }
 
-/// `None` for a call whose arguments were not both readable.
-fn decode(kind: SiteKind, record: &[u8]) -> Option<Operands> {
+/// `None` for a call whose arguments were not both readable. `record` is a part of `all`.
+fn decode(kind: SiteKind, record: &[u8], all: &Bytes) -> Option<Operands> {
     let (left, right) = (qword(record, 8), qword(record, 16));
     let cut = |value: u64, width: u8| value & u64::MAX >> (64 - 8 * width);
     let copy = |index: usize| {
         let copy = &record[COPIES + index * COPY_LEN..][..COPY_LEN];
         let bytes = copy[8..].get(dword(copy, 0) as usize..dword(copy, 4) as usize)?;
-        (!bytes.is_empty()).then(|| bytes[..bytes.len().min(MAX_OPERAND_LEN)].into())
+        (!bytes.is_empty()).then(|| all.slice_ref(&bytes[..bytes.len().min(MAX_OPERAND_LEN)]))
     };
     Some(match kind {
         SiteKind::Integers { width, relation, constant } => {

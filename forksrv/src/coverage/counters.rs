@@ -18,20 +18,21 @@ impl Counters {
         &mut counters[..len]
     }
 
-    /// Zeroes the counters, and lists those that were not zero and have a slot.
-    pub fn harvest(&mut self, slots: &[u32], hits: &mut Vec<Hit>) {
+    /// Zeroes the counters, and lists those that were not zero and have a slot. Returns the sum of those.
+    pub fn harvest(&mut self, slots: &[u32], hits: &mut Vec<Hit>) -> u64 {
         let counters = self.first(slots.len());
         hits.clear();
-        let mut done = 0;
+        let (mut done, mut sum) = (0, 0);
         if is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("popcnt") {
             // SAFETY: the features have just been detected.
-            done = unsafe { harvest_avx512(counters, slots, hits) };
+            (done, sum) = unsafe { harvest_avx512(counters, slots, hits) };
         }
-        harvest_portable(&mut counters[done..], &slots[done..], hits);
+        sum + harvest_portable(&mut counters[done..], &slots[done..], hits)
     }
 }
 
-fn harvest_portable(counters: &mut [u32], slots: &[u32], hits: &mut Vec<Hit>) {
+fn harvest_portable(counters: &mut [u32], slots: &[u32], hits: &mut Vec<Hit>) -> u64 {
+    let mut sum = 0;
     for (counters, slots) in counters.chunks_mut(LANES).zip(slots.chunks(LANES)) {
         // Most of a fuzzer's runs leave most counters alone.
         if counters.iter().fold(0, |any, counter| any | counter) == 0 {
@@ -43,16 +44,18 @@ fn harvest_portable(counters: &mut [u32], slots: &[u32], hits: &mut Vec<Hit>) {
             let count = std::mem::take(counter);
             found[len % LANES] = Hit { slot, count: fold(count.max(1).into()) };
             len += usize::from(count != 0 && slot != NO_SLOT);
+            sum += u64::from(count) * u64::from(slot != NO_SLOT);
         }
         hits.extend_from_slice(&found[..len]);
     }
+    sum
 }
 
-/// Does whole vectors, and returns how many counters those were.
+/// Does whole vectors, and returns how many counters those were, and the sum.
 #[target_feature(enable = "avx512f,popcnt")]
-fn harvest_avx512(counters: &mut [u32], slots: &[u32], hits: &mut Vec<Hit>) -> usize {
+fn harvest_avx512(counters: &mut [u32], slots: &[u32], hits: &mut Vec<Hit>) -> (usize, u64) {
     hits.reserve(slots.len() + LANES);
-    let (out, mut len) = (hits.as_mut_ptr(), 0);
+    let (out, mut len, mut sums) = (hits.as_mut_ptr(), 0, _mm512_setzero_si512());
     // Interleaving slots and counts gives the layout of `Hit`.
     let first_half = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
     let second_half = _mm512_add_epi32(first_half, _mm512_set1_epi32(8));
@@ -68,6 +71,9 @@ fn harvest_avx512(counters: &mut [u32], slots: &[u32], hits: &mut Vec<Hit>) -> u
         // SAFETY: as above.
         let slots = unsafe { _mm512_loadu_epi32(slots.cast()) };
         let wanted = _mm512_mask_cmpneq_epi32_mask(counted, slots, _mm512_set1_epi32(NO_SLOT as i32));
+        counts = _mm512_maskz_mov_epi32(wanted, counts);
+        let (even, odd) = (_mm512_maskz_mov_epi32(0x5555, counts), _mm512_srli_epi64::<32>(counts));
+        sums = _mm512_add_epi64(sums, _mm512_add_epi64(even, odd));
         // Adding the bytes of a number keeps it the same modulo 255, and never makes it zero.
         counts = _mm512_add_epi32(
             _mm512_srli_epi32::<16>(counts),
@@ -92,7 +98,7 @@ fn harvest_avx512(counters: &mut [u32], slots: &[u32], hits: &mut Vec<Hit>) -> u
     }
     // SAFETY: that many have been written.
     unsafe { hits.set_len(len) };
-    slots.len() / LANES * LANES
+    (slots.len() / LANES * LANES, _mm512_reduce_add_epi64(sums) as u64)
 }
 
 #[cfg(test)]
@@ -123,8 +129,10 @@ mod tests {
 
             let (mut fastest, mut portable) = (Vec::new(), Vec::new());
             counters.first(slots.len()).copy_from_slice(&counts);
-            counters.harvest(&slots, &mut fastest);
-            harvest_portable(&mut counts, &slots, &mut portable);
+            let covered = std::iter::zip(&slots, &counts).filter(|&(&slot, _)| slot != NO_SLOT);
+            let sum: u64 = covered.map(|(_, &count)| u64::from(count)).sum();
+            assert_eq!(counters.harvest(&slots, &mut fastest), sum);
+            assert_eq!(harvest_portable(&mut counts, &slots, &mut portable), sum);
             assert_eq!((&fastest, &portable), (&expected, &expected));
             assert!(counts.iter().chain(&*counters.first(slots.len())).all(|&count| count == 0));
         }

@@ -5,8 +5,15 @@ use ptfuzz_abi::buckets::BUCKETS;
 
 use super::bitmap::{Bitmap, NO_SLOT};
 
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    buckets: u8,
+    /// Its counter, if it has one at present.
+    counter: u32,
+}
+
 pub struct Seen {
-    by_slot: Vec<u8>,
+    by_slot: Vec<Slot>,
     by_counter: MmapMut,
     /// How many counters that is up to date for.
     published: usize,
@@ -17,20 +24,25 @@ impl Seen {
         Self { by_slot: Vec::new(), by_counter, published: 0 }
     }
 
+    fn slot(&mut self, slot: u32) -> &mut Slot {
+        if slot as usize >= self.by_slot.len() {
+            self.by_slot.resize(slot as usize + 1, Slot::default());
+        }
+        &mut self.by_slot[slot as usize]
+    }
+
     /// Adds the last run's buckets.
     pub fn mark(&mut self, bitmap: &Bitmap) {
-        let known = |slot: u32| self.by_slot.get(slot as usize).copied().unwrap_or(0);
-        if bitmap.hits.iter().fold(0, |new, hit| new | BUCKETS[usize::from(hit.count)] & !known(hit.slot))
-            == 0
-        {
-            return;
-        }
         for hit in &bitmap.hits {
-            self.by_slot.resize(self.by_slot.len().max(hit.slot as usize + 1), 0);
-            self.by_slot[hit.slot as usize] |= BUCKETS[usize::from(hit.count)];
+            let (known, bucket) = (self.slot(hit.slot), BUCKETS[usize::from(hit.count)]);
+            if known.buckets & bucket == 0 {
+                known.buckets |= bucket;
+                let (buckets, counter) = (known.buckets, known.counter as usize);
+                if bitmap.slots.get(counter) == Some(&hit.slot) && !bitmap.aliased {
+                    self.by_counter[counter] = buckets;
+                }
+            }
         }
-        self.published = 0;
-        self.publish(bitmap);
     }
 
     /// For when the counters have been numbered anew.
@@ -42,11 +54,15 @@ impl Seen {
     pub fn publish(&mut self, bitmap: &Bitmap) {
         // Counters that share an edge must be added up, which only the fuzzer does.
         let first = if bitmap.aliased { 0 } else { self.published };
-        for (seen, &slot) in self.by_counter.iter_mut().zip(&bitmap.slots).skip(first) {
-            *seen = match slot {
+        for (counter, &slot) in bitmap.slots.iter().enumerate().skip(first) {
+            self.by_counter[counter] = match slot {
                 NO_SLOT => u8::MAX,
                 _ if bitmap.aliased => 0,
-                _ => self.by_slot.get(slot as usize).copied().unwrap_or(0),
+                _ => {
+                    let known = self.slot(slot);
+                    known.counter = counter as u32;
+                    known.buckets
+                }
             };
         }
         self.published = bitmap.slots.len();

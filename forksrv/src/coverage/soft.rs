@@ -7,12 +7,12 @@ use ptfuzz_abi::layout::{CODE_CACHE, COUNTERS, LOOKUP, SEEN};
 use soft_tracer::{ProbeKind, Recording, Translator};
 
 use super::Attachment;
-use super::bitmap::{Bitmap, NO_SLOT};
+use super::bitmap::Bitmap;
 use super::code::TargetCode;
 use super::counters::Counters;
 use super::seen::Seen;
 
-/// At most one run in so many tells the translator which paths are hot.
+/// Unless runs are slow, at most one in so many tells the translator which paths are hot.
 const SAMPLE_EVERY: usize = 16;
 /// A layout waits for this many runs to go by or, if they are slow, for this long.
 const RUNS_BEFORE_LAYOUT: usize = 512;
@@ -74,15 +74,14 @@ impl Counting {
         runs: usize,
     ) {
         self.runs_since_layout += runs;
-        let sampled = self.runs_since_layout % SAMPLE_EVERY < runs;
+        let is_overdue =
+            self.runs_since_layout < SAMPLE_EVERY && self.last_layout.elapsed() > TIME_BEFORE_LAYOUT;
+        let sampled = self.runs_since_layout % SAMPLE_EVERY < runs || is_overdue;
         if sampled {
             translator.sample(self.counters.first(bitmap.slots.len()));
         }
         bitmap.assign_slots(&mut code.slots);
-        let counted = std::iter::zip(&*self.counters.first(bitmap.slots.len()), &bitmap.slots);
-        self.branches =
-            counted.map(|(&count, &slot)| if slot == NO_SLOT { 0 } else { u64::from(count) }).sum();
-        self.counters.harvest(&bitmap.slots, &mut bitmap.hits);
+        self.branches = self.counters.harvest(&bitmap.slots, &mut bitmap.hits);
         bitmap.merge_aliases();
 
         let pays = sampled

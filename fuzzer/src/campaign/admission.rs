@@ -20,6 +20,8 @@ use crate::stage::Stage;
 /// Runs after the first. Few are needed, since every run starts from the same state.
 const REPEATS: usize = 3;
 const REPEATS_IF_VARIABLE: usize = 11;
+/// Once this many entries have all been stable, one repeat is enough.
+const STABLE_ENTRIES: usize = 64;
 
 /// What repeated runs of one input showed.
 #[derive(Serialize, Deserialize)]
@@ -107,8 +109,9 @@ impl<R: Runner> Campaign<'_, R> {
         let own_cost =
             self.settings.repeatable.then(|| ledger::estimate(self.runner.branches(), input.len()));
         let (mut cost, mut time, mut unstable) = (own_cost.unwrap_or(first.cost), first.time, Vec::new());
-        let mut repeats = 0;
-        while repeats < if unstable.is_empty() { REPEATS } else { REPEATS_IF_VARIABLE }
+        let is_stable = self.corpus.totals().variable == 0 && self.corpus.entries().len() >= STABLE_ENTRIES;
+        let (mut repeats, usual) = (0, if is_stable { 1 } else { REPEATS });
+        while repeats < if unstable.is_empty() { usual } else { REPEATS_IF_VARIABLE }
             && !self.is_interrupted()
         {
             repeats += 1;

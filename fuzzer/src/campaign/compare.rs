@@ -3,6 +3,7 @@
 //! It does not wait for an entry's turn, since one solved comparison usually uncovers the next.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use anyhow::Result;
 use forksrv::{Comparison, Outcome};
@@ -19,6 +20,9 @@ use crate::stage::Stage;
 
 /// How many times the usual time limit a run gets that logs.
 const SLOWDOWN: u32 = 4;
+/// After an entry's own log, a candidate's gets so many times the entry's usual time, but at least the floor.
+const CANDIDATE_SLOWDOWN: Cost = 40;
+const CANDIDATE_FLOOR: Duration = Duration::from_millis(2);
 /// The estimate of what logging a comparison and reading it costs.
 const COST_OF_A_RECORD: Cost = 60;
 /// After this many candidates have timed out, the rest of their batch is dropped.
@@ -144,19 +148,25 @@ impl<R: Runner> Subject for Visit<'_, '_, R> {
         let Some(sent) = campaign.search.mutators.prepare(input) else {
             return campaign.forgo_run().map(|_| Some(Vec::new()));
         };
-        let (started, limit) = (campaign.runner.clock(), campaign.time_limit * SLOWDOWN);
+        let (started, cost) = (campaign.runner.clock(), campaign.corpus.entries()[self.index].cost);
+        let is_impatient = self.deadline.is_some() && !campaign.settings.repeatable;
+        let mut limit = campaign.time_limit * SLOWDOWN;
+        if is_impatient {
+            limit = limit.min(CANDIDATE_FLOOR.max(Duration::from_nanos(cost * CANDIDATE_SLOWDOWN)));
+        }
         let mut run = campaign.runner.compare(sent, limit);
         if matches!(run, Some((Outcome::TimedOut, _))) && campaign.settings.repeatable {
             run = campaign.runner.compare(sent, limit);
         }
         let Some((outcome, log)) = run else { return Ok(None) };
         let logged = if outcome == Outcome::TimedOut { 0 } else { log.len() as Cost };
-        let usual = campaign.corpus.entries()[self.index].cost + ledger::estimate(0, input.len());
+        let usual = cost + ledger::estimate(0, input.len());
         let estimate = campaign.settings.repeatable.then_some(2 * usual + COST_OF_A_RECORD * logged);
         campaign.book_runs(started, 1, outcome, estimate)?;
         let budget = LEAST_VISIT.max((RUNS_PER_VISIT * campaign.corpus.typical_cost()) as Cost);
         self.deadline.get_or_insert(campaign.rations.age() + budget);
-        Ok((outcome != Outcome::TimedOut).then_some(log))
+        // The start of a slow candidate's log still shows whether its edit has worked.
+        Ok((outcome != Outcome::TimedOut || is_impatient).then_some(log))
     }
 
     fn path(&mut self, input: &[u8]) -> Result<Option<u64>> {

@@ -92,6 +92,10 @@ impl Runner for Fake {
         &self.world.hits
     }
 
+    fn branches(&self) -> u64 {
+        self.hits().iter().map(|hit| u64::from(hit.count)).sum()
+    }
+
     fn trace_stats(&self) -> TraceStats {
         TraceStats { flaw: self.world.overflows.then_some(Flaw::Overflow), ..TraceStats::default() }
     }

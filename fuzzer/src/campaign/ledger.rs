@@ -36,6 +36,6 @@ impl Ledger {
 
     /// A check takes a second or more, so even new hangs wait their turn.
     pub fn may_check_hang(&self, is_new: bool) -> bool {
-        self.hang_checks <= self.total / if is_new { 10 } else { 32 }
+        self.hang_checks <= self.total / if is_new { 20 } else { 40 }
     }
 }

@@ -1,6 +1,9 @@
 //! The forms in which a compared integer can stand in an input.
 
+use std::io::Write;
 use std::ops::Range;
+
+use arrayvec::ArrayVec;
 
 use super::haystack::{Edit, Haystack, MAX_PLACES};
 use super::overlap;
@@ -11,6 +14,9 @@ const MAX_EDITS: usize = 1024;
 const MAX_GROWTH: u64 = 16 << 10;
 /// The most words that are replaced by a number on the off chance.
 const MAX_WORDS: usize = 8;
+
+/// Has room for 64 bits in octal.
+type Spelling = ArrayVec<u8, 22>;
 
 /// An operand, and its value in the run of the haystack's twin.
 #[derive(Clone, Copy)]
@@ -45,28 +51,29 @@ fn sign_extend(value: u64, size: u8) -> i64 {
 
 impl Form {
     /// `None` if a field of this form cannot widen to `value`.
-    fn write(self, value: u64, width: u8) -> Option<Vec<u8>> {
-        let value = cut(value, width);
-        Some(match self {
+    fn write(self, value: u64, width: u8) -> Option<Spelling> {
+        let (value, mut bytes) = (cut(value, width), Spelling::new());
+        let written = match self {
             Self::Binary { size, is_big_endian } => {
                 if cut(value, size) != value && cut(sign_extend(value, size) as u64, width) != value {
                     return None;
                 }
                 let size = usize::from(size);
                 if is_big_endian {
-                    value.to_be_bytes()[8 - size..].into()
+                    bytes.write_all(&value.to_be_bytes()[8 - size..])
                 } else {
-                    value.to_le_bytes()[..size].into()
+                    bytes.write_all(&value.to_le_bytes()[..size])
                 }
             }
             // Both `strtol` and `strtoul` read this as the same bits.
             Self::Decimal if width >= 4 && (-0xffff..0).contains(&sign_extend(value, width)) => {
-                sign_extend(value, width).to_string().into()
+                write!(bytes, "{}", sign_extend(value, width))
             }
-            Self::Decimal => value.to_string().into(),
-            Self::Hex => format!("{value:x}").into(),
-            Self::Octal => format!("{value:o}").into(),
-        })
+            Self::Decimal => write!(bytes, "{value}"),
+            Self::Hex => write!(bytes, "{value:x}"),
+            Self::Octal => write!(bytes, "{value:o}"),
+        };
+        written.ok().map(|()| bytes)
     }
 }
 
@@ -165,7 +172,7 @@ fn resizings(haystack: &Haystack, have: Integer, wants: &[u64]) -> Vec<Edit> {
 
 impl Place {
     fn edit(&self, input: &[u8], want: u64, width: u8) -> Option<Edit> {
-        let mut bytes = self.form.write(want.wrapping_add_signed(self.excess), width)?;
+        let mut bytes = self.form.write(want.wrapping_add_signed(self.excess), width)?.to_vec();
         let mut range = self.range.clone();
         if !matches!(self.form, Form::Binary { .. }) {
             // A field with leading zeros has a fixed width.

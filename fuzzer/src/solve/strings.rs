@@ -26,6 +26,9 @@ pub fn meaningful(bytes: &[u8], length: u64) -> &[u8] {
 /// How many bytes a callee may have found equal, if it may have found all equal that it looks at.
 pub fn agreed_len(left: &[u8], right: &[u8], length: u64) -> Option<usize> {
     let common = left.iter().zip(right).take_while(|(a, b)| a.eq_ignore_ascii_case(b)).count();
+    if common == 0 {
+        return None;
+    }
     let lens = [counted(left, length).map_or(0, <[u8]>::len), c_string(left).len(), c_string(right).len()];
     lens.into_iter().find(|len| (1..=common).contains(len))
 }

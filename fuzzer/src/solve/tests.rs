@@ -156,7 +156,7 @@ fn a_log_of_nonsense_does_no_harm() {
     let (mut dice, mut solver) = (Dice::new(5), Solver::new(LENGTHS, 5));
     let mut simulation = Simulation::new(|input: &[u8], log: &mut _| {
         for site in 0..12 {
-            let bytes = |dice: &mut Dice| -> Box<[u8]> {
+            let bytes = |dice: &mut Dice| {
                 let start = dice.below(input.len());
                 input[start..].iter().take(dice.between(1, 64)).copied().collect()
             };
