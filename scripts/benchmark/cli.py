@@ -6,7 +6,6 @@ from collections.abc import Callable
 from . import (
     comparison,
     corpus_tools,
-    coverage_report,
     daemons,
     heap,
     profiling,
@@ -23,7 +22,6 @@ OTHER_BENCHMARKS: dict[str, Callable[[list[str]], None]] = {
     "scale": scale.run,
     "profile": profiling.run,
     "translation": translation.run,
-    "cov": coverage_report.run,
     "corpus-tools": corpus_tools.run,
     "daemons": daemons.run,
     "solving": solving.run,

@@ -3,6 +3,7 @@
 Each program is fuzzed once to warm up, and every other campaign resumes a copy of that queue. Speed is runs
 per second of wall time, first over the whole session with its start-up, and then over the second half alone.
 That is the slope of the run counts in the names of the entries found there, and is left out if they are few.
+A campaign slows down as its inputs get deeper, so -j 1 gets twice the time, which takes it as far as -j 2.
 Memory is what each further worker adds to the proportional set size, near the end.
 
 A worker starts its target at its first turn, and a crowd's turns last up to 10 s. So only a campaign of over
@@ -18,7 +19,7 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -174,7 +175,7 @@ def measure(rig: Rig, options: argparse.Namespace) -> list[Cell]:
         output_of(*rig.command(2, options.warm_up, str(seeds.write(rig.program.name, options.work)), warm))
         two = cache(lambda: rig.resume(2, warm))
         if "pair" in options.parts:
-            one = rig.resume(1, warm)
+            one = replace(rig, seconds=2 * rig.seconds).resume(1, warm)
             cells += [f"{one.rate:,.0f}", *speed_ups(one, two())]
         if "crowd" in options.parts:
             crowd = rig.resume(CROWD, warm)
