@@ -71,4 +71,6 @@ pub struct Context {
     pub peek: u64,
     /// Where the agent sends it when it faults.
     pub peek_failed: u64,
+    /// A smaller argument is taken for no pointer, which spares that fault.
+    pub least_pointer: u64,
 }

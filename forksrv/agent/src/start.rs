@@ -32,6 +32,9 @@ pub fn agent() -> &'static mut Agent {
     AGENT.get().as_mut().expect("the agent has started")
 }
 
+/// For a program that has no snapshot.
+const USUAL_LOWEST_ADDRESS: u64 = 1 << 20;
+
 /// Interrupts are on, and bit 1 always is.
 const INITIAL_FLAGS: u64 = 0x202;
 
@@ -90,9 +93,10 @@ pub extern "C" fn on_start(entry_point: u64, stack: u64, image: u32, code_cache:
     agent().proceed()
 }
 
-/// Tells translated code where the agent is. A wild write may undo this, so each run does it again.
+/// Tells translated code where the agent and the target are. A wild write may undo this, so each run does it again.
 pub fn point_at_entries() {
     (context().syscall_entry, context().link_entry) = (entry::syscall(), entry::link());
+    context().least_pointer = memory::lowest_address().unwrap_or(USUAL_LOWEST_ADDRESS);
 }
 
 /// Has every system call from outside the agent raise `SIGSYS`. Neither `fork` nor `execve` keeps this.

@@ -53,15 +53,15 @@ ptfuzz_log_memory:
         // If the second argument is a length, as that of memmem is, the third and fourth count.
         mov r8, [rbx + {operands} + 8]
         mov r9, [rbx + {operands} + 16]
-        cmp r8, {least_pointer}
+        cmp r8, gs:[{least_pointer}]
         cmovb r8, r9
         cmovb r9, [rbx + {operands} + 24]
         mov [rbx + {operands} + 8], r8
         // Most calls are no comparisons, and a fault is dear.
         mov rsi, [rbx + {operands}]
-        cmp rsi, {least_pointer}
+        cmp rsi, gs:[{least_pointer}]
         jb 9f
-        cmp r8, {least_pointer}
+        cmp r8, gs:[{least_pointer}]
         jb 9f
         or rsi, r8
         shr rsi, 47
@@ -127,7 +127,7 @@ ptfuzz_log_end:
     memory_len = const MEMORY_LEN,
     copies = const COPIES,
     copy_len = const COPY_LEN,
-    least_pointer = const 1 << 20,
+    least_pointer = const offset_of!(Context, least_pointer),
 );
 
 unsafe extern "C" {

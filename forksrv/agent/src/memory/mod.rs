@@ -23,6 +23,11 @@ pub fn take_snapshot(code_cache: u64) {
     tracker().regions.capture(code_cache);
 }
 
+/// Where the snapshot's first mapping starts.
+pub fn lowest_address() -> Option<u64> {
+    tracker().regions.from(0).map(|region| region.start)
+}
+
 /// Undoes, from the server, what the last worker wrote to memory that the two share.
 pub fn restore_shared() {
     tracker().regions.restore_shared();
