@@ -104,7 +104,7 @@ fn a_campaign_lends_its_target_and_cmin_keeps_all_its_coverage() {
 
     let (seed, small) = (&files_in(&queue)[0], home.path().join("small"));
     assert!(tool("tmin -t 5000", seed, &small, None).status.success());
-    assert_eq!(pairs_of(&small), pairs_of(seed));
+    assert_eq!(extremes_of(&small), extremes_of(seed));
     assert_eq!(tool("tmin -m 5", seed, &small, None).status.code(), Some(1));
 }
 
