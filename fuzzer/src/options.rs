@@ -25,7 +25,7 @@ pub struct TargetOptions {
     /// Limit on the target's address space, in MB or with a suffix k, M, G or T
     #[arg(short = 'm', value_name = "MB", default_value = "none", value_parser = parse_memory)]
     memory: u64,
-    /// Limit on the memory that the target really uses, in the same units [default: a quarter of the machine's]
+    /// Limit on the memory that the target really uses, in the same units [default: a quarter of what there is]
     #[arg(long, value_name = "MB", value_parser = parse_memory)]
     rss_limit: Option<u64>,
     /// Where coverage comes from

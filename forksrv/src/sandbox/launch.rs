@@ -15,7 +15,7 @@ use super::network::{self, ClientSockets, HostSocketFile, SocketPlan, message_pa
 use super::scratch::Scratch;
 use super::seccomp::Filter;
 use super::step::Step;
-use super::{Instance, Sandbox, SandboxKind, policy, view, watch};
+use super::{Instance, Sandbox, SandboxKind, allowance, policy, view};
 use crate::{Activation, Error, Listen};
 
 /// The settings of one launch.
@@ -76,7 +76,7 @@ impl Sandbox {
             channel,
             descriptors: passed.numbers(),
             host_scratch: scratch.host_path().map(c_string).transpose()?,
-            resident_limit: self.target.resident_limit.unwrap_or_else(watch::default_resident_limit),
+            resident_limit: self.target.resident_limit.unwrap_or_else(allowance::default_resident_limit),
         };
         let init = Init::start(plan, ours)?;
         // Now only the children hold their end, so their death is seen.

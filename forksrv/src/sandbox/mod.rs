@@ -3,6 +3,7 @@
 //! The fuzzer plans a launch as a list of steps and starts an init process, which builds the sandbox,
 //! starts the target, and ends everything when the fuzzer hangs up or dies. See `docs/sandbox.md`.
 
+mod allowance;
 mod census;
 mod child;
 mod command;

@@ -39,12 +39,6 @@ impl Excess {
     }
 }
 
-/// A quarter of the machine's memory.
-pub(super) fn default_resident_limit() -> u64 {
-    let machine = rustix::system::sysinfo();
-    machine.totalram * u64::from(machine.mem_unit) / 4
-}
-
 /// What init keeps from one look to the next.
 pub(super) struct Watch {
     /// Init, and then its descendants.
