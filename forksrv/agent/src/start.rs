@@ -96,7 +96,8 @@ pub extern "C" fn on_start(entry_point: u64, stack: u64, image: u32, code_cache:
 /// Tells translated code where the agent and the target are. A wild write may undo this, so each run does it again.
 pub fn point_at_entries() {
     (context().syscall_entry, context().link_entry) = (entry::syscall(), entry::link());
-    context().least_pointer = memory::lowest_address().unwrap_or(USUAL_LOWEST_ADDRESS);
+    // Compared vectors are logged from the scratch area, which may lie below all of a static program.
+    context().least_pointer = memory::lowest_address().unwrap_or(USUAL_LOWEST_ADDRESS).min(BASE);
 }
 
 /// Has every system call from outside the agent raise `SIGSYS`. Neither `fork` nor `execve` keeps this.
