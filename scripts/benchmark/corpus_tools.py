@@ -42,7 +42,10 @@ class Duel:
         name = [str(self.ptfuzz), tool] if ours else [f"afl-{tool}"]
         target = self.program.untouched if ours else [str(self.rebuilt), *self.program.arguments]
         log = f"{'ptfuzz' if ours else 'afl'}-{tool}.log"
-        return self.track.run([*name, *TIME_LIMIT, *options, "--", *target], scratch, log).cpu_seconds
+        command = [*name, *TIME_LIMIT, *options, "--", *target]
+        # One file that crashes or times out decides the status of showmap.
+        statuses = (0, 1, 2) if tool == "showmap" else (0,)
+        return self.track.run(command, scratch, log, good_statuses=statuses).cpu_seconds
 
     def lost_edges(self, kept: str, scratch: Path, *, ours: bool) -> int:
         """How many edges of one side's own build the corpus has, and the folder `kept` has not."""
@@ -50,6 +53,7 @@ class Duel:
         for folder in ("corpus", kept):
             self.run("showmap", ["-q", "-C", "-e", "-i", folder, "-o", "edges"], scratch, ours=ours)
             edges.append(set((scratch / "edges").read_text().splitlines()))
+            (scratch / "edges").unlink()
         return len(edges[0] - edges[1])
 
 
