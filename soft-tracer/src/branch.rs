@@ -140,12 +140,16 @@ impl Translator {
     }
 
     /// A real `call` keeps the processor's return predictor paired; the callee's entry then puts the original
-    /// return address in place of the one that it pushed.
+    /// return address in place of the one that it pushed. Returns that guess their destination need no pairing.
     fn direct_call(&mut self, code: &mut dyn Code, call: &Instruction) -> Option<u64> {
         let (address, return_address) = (call.near_branch_target(), call.next_ip());
         // The log of comparisons takes a stub's jump for a site of its own.
         if let Some(jump) = stub_at(code, address).filter(|_| self.recording != Recording::Comparisons) {
             return self.indirect_call(code, call, &jump);
+        }
+        if self.graph.is_guessed_return_address(return_address) {
+            self.push_constant(return_address);
+            return Some(address);
         }
         let goal = match self.liveness.dead_at(code, address).any_register() {
             Some(carrier) => {

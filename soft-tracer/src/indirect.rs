@@ -5,30 +5,23 @@
 //! chain of slow loads.
 //! Each guess at the destination is checked where it lands, and a wrong one moves on:
 //!
-//! 1. A jump or call compares with its heaviest destinations in line. A return looks its address up in the
-//!    return table and executes a real `ret` to the landing after the call, which the processor predicts.
-//!    That compares with the heaviest of the returns that lead there.
-//! 2. The edge table, hashed by branch and destination, leads to a chain of landings.
-//! 3. The chain ends in the agent, which asks the translator for one more landing.
+//! 1. A branch with few usual destinations compares with those in line. For such a return, the call has only
+//!    pushed its address and gone on into the callee.
+//! 2. Any other return looks its address up in the return table and executes a real `ret` to the landing after
+//!    the call, which the processor predicts. That compares with the heaviest of the returns that lead there.
+//! 3. The edge table, hashed by branch and destination, leads to a chain of landings.
+//! 4. The chain ends in the agent, which asks the translator for one more landing.
 
 use iced_x86::{Code as Opcode, Instruction, OpKind, Register};
-use memmap2::MmapMut;
-use ptfuzz_abi::context::INDIRECT_EXIT;
 use ptfuzz_abi::context::reg::{RAX, RCX, RSP};
-use ptfuzz_abi::layout::LOOKUP;
 
 use crate::asm::{Cell, NOT_EQUAL, Patch, Reg, Width};
-use crate::cache::{Cache, Writer};
 use crate::graph::{ANYWHERE, EdgeId, Probe, ProbeKind};
 use crate::liveness::Dead;
+use crate::lookup::{EDGE_ENTRY, RETURN_ENTRY};
 use crate::relocate::with_base;
 use crate::translator::{Goal, Translator};
 use crate::{Code, Recording};
-
-/// Each table is indexed by 16 bits, which `movzx` extracts without touching the flags.
-const ENTRIES: usize = 1 << 16;
-const RETURN_ENTRY: Cell = Cell::Element(LOOKUP.offset, RAX, 3);
-const EDGE_ENTRY: Cell = Cell::Element(LOOKUP.offset + 8 * ENTRIES as u32, RCX, 3);
 
 /// How many of the returns to one address are told apart without the edge table.
 const GUESSED_RETURNS: usize = 4;
@@ -36,80 +29,6 @@ const GUESSED_RETURNS: usize = 4;
 pub const DISPATCH_SPILLS: &[Reg] = &[RAX, RCX];
 
 const LOAD_AL_FROM_ADDRESS: u8 = 0xa0;
-
-/// The two tables and the stubs that all dispatches share.
-pub struct Lookup {
-    tables: MmapMut,
-    /// Starts a dispatch from the scratch area's `target` and `site`. The first code in the cache.
-    pub enter: u64,
-    /// Goes on from a return that landed in the wrong place.
-    stray_return: u64,
-    /// Ends every chain.
-    unknown_edge: u64,
-}
-
-impl Lookup {
-    pub fn new(tables: MmapMut) -> Self {
-        Self { tables, enter: 0, stray_return: 0, unknown_edge: 0 }
-    }
-
-    /// Emits the shared stubs into an empty cache.
-    pub fn emit_stubs(&mut self, cache: &mut Cache) {
-        let mut out = cache.code();
-        let hash_and_jump = |out: &mut Writer| {
-            out.add_cell(RCX, Cell::SITE);
-            out.low_word(RCX, RCX);
-            out.jump_through(EDGE_ENTRY);
-        };
-        self.enter = out.here();
-        out.spill(RAX);
-        out.spill(RCX);
-        out.save_flags();
-        out.load_cell(Width::Qword, RCX, Cell::TARGET);
-        hash_and_jump(&mut out);
-
-        self.stray_return = out.here();
-        out.spill(RCX);
-        out.load_cell(Width::Qword, RCX, Cell::TARGET);
-        out.store(RSP, -8, RCX);
-        hash_and_jump(&mut out);
-
-        self.unknown_edge = out.here();
-        out.restore_flags();
-        out.reload(RAX);
-        out.reload(RCX);
-        out.set_cell(Cell::EXIT, INDIRECT_EXIT);
-        out.jump_through(Cell::LINK_ENTRY);
-    }
-
-    pub fn clear(&mut self) {
-        let (stray, unknown) = (self.stray_return.to_le_bytes(), self.unknown_edge.to_le_bytes());
-        let (returns, edges) = self.entries().split_at_mut(ENTRIES);
-        returns.fill(stray);
-        edges.fill(unknown);
-    }
-
-    fn entries(&mut self) -> &mut [[u8; 8]] {
-        self.tables.as_chunks_mut().0
-    }
-
-    /// Gives the entry for `address` to `landing`, unless another return address has it.
-    fn claim_return(&mut self, address: u64, landing: u64) -> bool {
-        let unclaimed = self.stray_return.to_le_bytes();
-        let entry = &mut self.entries()[usize::from(address as u16)];
-        let free = *entry == unclaimed;
-        if free {
-            *entry = landing.to_le_bytes();
-        }
-        free
-    }
-
-    /// Puts `landing` at the head of its chain and returns the rest.
-    fn push_edge(&mut self, site: u32, to: u64, landing: u64) -> u64 {
-        let entry = &mut self.entries()[ENTRIES + usize::from((to as u16).wrapping_add(site as u16))];
-        u64::from_le_bytes(std::mem::replace(entry, landing.to_le_bytes()))
-    }
-}
 
 impl Translator {
     pub(crate) fn indirect_jump(&mut self, code: &mut dyn Code, instruction: &Instruction) -> Option<u64> {
@@ -127,6 +46,11 @@ impl Translator {
     ) -> Option<u64> {
         self.load_destination(branch, call.ip());
         self.cache.mark(call.ip(), 1 << RCX);
+        if self.graph.is_guessed_return_address(call.next_ip()) {
+            self.push_constant(call.next_ip());
+            self.cache.code().spill(RAX);
+            return self.dispatch(code, branch.ip());
+        }
         let patch = self.cache.code().call(0);
         let goal = Goal::CallDispatch { from: branch.ip(), return_address: call.next_ip() };
         self.link_soon(patch, goal, self.weight);
@@ -169,48 +93,73 @@ impl Translator {
 
     /// Goes from the indirect branch at `from` to the destination in RCX, with RAX and RCX spilled.
     fn dispatch(&mut self, code: &mut dyn Code, from: u64) -> Option<u64> {
-        let site = self.graph.site_number(from, ProbeKind::Indirect);
-        let hashed = |out: &mut Writer| {
-            out.set_cell(Cell::SITE, site);
-            out.store_cell(Width::Qword, Cell::TARGET, RCX);
-            out.advance(Width::Dword, RCX, site as i32);
-            out.low_word(RCX, RCX);
-            out.jump_through(EDGE_ENTRY);
-        };
         self.cache.code().save_flags();
+        self.land_soon(&self.graph.unguessed(from));
+        self.guess_destination(code, from, ProbeKind::Indirect, 0)
+    }
 
-        let mut edges = self.graph.destinations(from);
-        let weight = |edge: &EdgeId| self.graph.edges[*edge].weight;
-        // A guess that is often wrong costs a misprediction on top of the table's.
-        let dominant =
-            edges.first().filter(|first| weight(first) >= 0.8 * edges.iter().map(weight).sum::<f32>());
-        let guess = dominant.is_some().then(|| edges.remove(0));
-        self.land_soon(&edges);
-        let Some(edge) = guess else {
-            hashed(&mut self.cache.code());
+    /// Emits the check for the `rank`th guess of the branch at `from`, or after the last the way through a table.
+    pub(crate) fn guess_destination(
+        &mut self,
+        code: &mut dyn Code,
+        from: u64,
+        kind: ProbeKind,
+        rank: usize,
+    ) -> Option<u64> {
+        let is_return = kind == ProbeKind::Return;
+        let Some(edge) = self.graph.guess(from, rank) else {
+            if is_return {
+                self.cache.code().restore_flags();
+                self.predicted_return(code, from);
+            } else {
+                self.look_up_edge(from);
+            }
             return None;
         };
-        let mut stub = self.cache.stubs();
-        let otherwise = stub.here();
-        hashed(&mut stub);
-        self.expect_destination(self.graph.edges[edge].what.to, otherwise);
-        Some(self.arrive(code, edge, DISPATCH_SPILLS))
+        let to = self.graph.edges[edge].what.to;
+        let otherwise = if is_return { self.pop_if_equal(to) } else { self.expect_destination(to, 0) };
+        let weight = self.graph.weight_after(from, edge);
+        self.link_soon(otherwise, Goal::Destination { from, kind, rank: rank + 1 }, weight);
+        Some(self.arrive(code, edge, if is_return { &[RAX] } else { DISPATCH_SPILLS }))
+    }
+
+    fn look_up_edge(&mut self, from: u64) {
+        let site = self.graph.site_number(from, ProbeKind::Indirect);
+        let mut out = self.cache.code();
+        out.set_cell(Cell::SITE, site);
+        out.store_cell(Width::Qword, Cell::TARGET, RCX);
+        out.advance(Width::Dword, RCX, site as i32);
+        out.low_word(RCX, RCX);
+        out.jump_through(EDGE_ENTRY);
     }
 
     pub(crate) fn ret(&mut self, code: &mut dyn Code, instruction: &Instruction) -> Option<u64> {
         let from = instruction.ip();
         self.cache.code().spill(RAX);
-        self.cache.mark(from, 1 << RAX);
-        let mut out = self.cache.code();
-        out.load(RAX, RSP);
         if instruction.code() == Opcode::Retnq_imm16 {
-            out.spill(RCX);
+            self.cache.code().spill(RCX);
+            self.cache.mark(from, 0);
+            let mut out = self.cache.code();
             out.load(RCX, RSP);
             out.advance(Width::Qword, RSP, instruction.stack_pointer_increment());
             return self.dispatch(code, from);
         }
+        if self.graph.guess(from, 0).is_none() {
+            self.predicted_return(code, from);
+            return None;
+        }
+        self.cache.code().save_flags();
+        self.cache.mark(from, 1 << RAX);
+        self.guess_destination(code, from, ProbeKind::Return, 0)
+    }
+
+    /// Returns with a real `ret`. RAX is spilled.
+    fn predicted_return(&mut self, code: &mut dyn Code, from: u64) {
         let covered = code.region(from).is_some_and(|region| region.covered);
         let site = self.graph.site_number(if covered { from } else { ANYWHERE }, ProbeKind::Return);
+        self.cache.mark(from, 1 << RAX);
+        let mut out = self.cache.code();
+        out.load(RAX, RSP);
         out.store_cell(Width::Qword, Cell::TARGET, RAX);
         out.low_word(RAX, RAX);
         out.load_cell(Width::Qword, RAX, RETURN_ENTRY);
@@ -218,7 +167,6 @@ impl Translator {
         out.set_cell(Cell::SITE, site);
         out.save_flags();
         out.ret();
-        None
     }
 
     /// Emits the code after a call, where the return to `address` lands.
@@ -272,7 +220,9 @@ impl Translator {
         let next = self.lookup.push_edge(site, to, self.cache.here());
         self.cache.code().load_cell(Width::Qword, RCX, Cell::TARGET);
         self.expect_destination(to, next);
-        self.expect_site(site, next);
+        if self.checks_sites {
+            self.expect_site(site, next);
+        }
         self.arrive(code, edge, DISPATCH_SPILLS)
     }
 
@@ -281,11 +231,23 @@ impl Translator {
         self.cache.code().push_from(constant);
     }
 
-    fn expect_destination(&mut self, to: u64, otherwise: u64) {
+    fn expect_destination(&mut self, to: u64, otherwise: u64) -> Patch {
         let constant = self.cache.constant(to);
         let mut out = self.cache.code();
         out.compare_at(RCX, constant);
-        out.jump_if(NOT_EQUAL, otherwise);
+        out.jump_if(NOT_EQUAL, otherwise)
+    }
+
+    /// Takes `address` off the stack, or else jumps.
+    fn pop_if_equal(&mut self, address: u64) -> Patch {
+        let (mut out, bytes) = (self.cache.code(), address.to_le_bytes());
+        out.compare_memory(RSP, 0, &bytes[..4]);
+        let (first_jump, patch) = (out.here(), out.jump_if(NOT_EQUAL, 0));
+        out.compare_memory(RSP, 4, &bytes[4..]);
+        // By way of the first, so that there is one place to patch.
+        out.jump_if(NOT_EQUAL, first_jump);
+        out.advance(Width::Qword, RSP, 8);
+        patch
     }
 
     fn expect_site(&mut self, site: u32, otherwise: u64) -> Patch {

@@ -16,6 +16,7 @@ mod fetch;
 mod graph;
 mod indirect;
 mod liveness;
+mod lookup;
 mod relocate;
 mod translator;
 

@@ -14,8 +14,8 @@ use crate::cache::{Cache, Origin};
 use crate::compare::{Routines, Site, Sites};
 use crate::fetch::Fetched;
 use crate::graph::{EdgeId, Graph, Probe, ProbeKind};
-use crate::indirect::Lookup;
 use crate::liveness::Liveness;
+use crate::lookup::Lookup;
 use crate::{Code, Error, Recording};
 
 /// Edges taken less than this often per run are laid out after all the others.
@@ -39,6 +39,8 @@ pub(crate) enum Goal {
     SoleCallee { address: u64, return_address: u64 },
     /// The second half of an indirect call.
     CallDispatch { from: u64, return_address: u64 },
+    /// The next guess at where an indirect branch or a return goes.
+    Destination { from: u64, kind: ProbeKind, rank: usize },
     /// The next guess at which return has led to an address.
     Return { address: u64, rank: usize },
 }
@@ -68,6 +70,8 @@ pub struct Translator {
     /// The weight of the code being emitted.
     pub(crate) weight: f32,
     links_since_layout: usize,
+    /// Whether landings in the edge table check the branch as well as the destination.
+    pub(crate) checks_sites: bool,
 }
 
 impl Translator {
@@ -86,6 +90,7 @@ impl Translator {
             work: BinaryHeap::new(),
             weight: 0.0,
             links_since_layout: 0,
+            checks_sites: false,
         };
         translator.emit_shared_code();
         translator.lookup.clear();
@@ -210,6 +215,10 @@ impl Translator {
                 }
             }
         }
+        if !self.checks_sites && self.graph.sites_share_hashes() {
+            self.checks_sites = true;
+            self.abandon_translations();
+        }
     }
 
     /// Points an exit at its goal, emitting what is missing, and returns the goal's address.
@@ -221,6 +230,7 @@ impl Translator {
             Goal::Edge { from, to, .. } => self.graph.find(from, to).and_then(|edge| self.shortcut(edge)),
             Goal::Version { .. }
             | Goal::CallDispatch { .. }
+            | Goal::Destination { .. }
             | Goal::Return { .. }
             | Goal::SoleCallee { .. } => None,
         };
@@ -260,6 +270,7 @@ impl Translator {
                 Some(address)
             }
             Goal::CallDispatch { from, return_address } => self.call_dispatch(code, from, return_address),
+            Goal::Destination { from, kind, rank } => self.guess_destination(code, from, kind, rank),
             Goal::Return { address, rank } => {
                 // The target may name an exit that is out of date.
                 let is_known = rank < self.graph.returns_to(address).len();

@@ -1,9 +1,11 @@
 //! Every tracer reports exactly the edges that single-stepping the untouched program finds.
 
+use forksrv::Outcome;
+
 use crate::support::coverage::{self, Edges, Place};
 use crate::support::mode::Mode;
 use crate::support::reference;
-use crate::support::run::Subject;
+use crate::support::run::{AMPLE_TIME, Subject};
 use crate::support::sample::{build, own_symbols};
 
 const PIE: &[&str] = &["-fPIE", "-pie"];
@@ -61,6 +63,17 @@ fn reference_finds_the_edges_of_a_known_program() {
         ((at("indirect_jump"), at("leave")), 1),
     ]);
     assert_eq!(reference::edges(&Subject::new(binary, &["@@"]), b"x"), expected);
+}
+
+#[test]
+fn branches_that_share_a_hash_and_a_destination_stay_apart() {
+    const JUMPS: usize = 66_000;
+    let binary = build("many", &[&["many_branches.S", &format!("-DJUMPS={JUMPS}")], FREESTANDING].concat());
+    let mut executor = Subject::new(binary, &["@@"]).start(Mode::USUAL);
+    for _ in 0..2 {
+        assert_eq!(executor.run(b"x", AMPLE_TIME).unwrap(), Outcome::Exited(0));
+        assert_eq!(executor.hits().iter().filter(|hit| hit.count == 1).count(), 2 * JUMPS);
+    }
 }
 
 #[test]

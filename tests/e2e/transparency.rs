@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use forksrv::Outcome;
+use forksrv::{Outcome, Reset, Tracer};
 
 use crate::support::mode::Mode;
 use crate::support::run::{DELIVERIES, Run, Subject};
@@ -41,7 +41,9 @@ fn registers_flags_and_red_zone_survive(mode: Mode) {
         let subject = Subject::new(build("machine", &["machine.c", "machine.S", linkage]), &["@@"]);
         let expected: Vec<Run> = (0..64).map(|flags| subject.native(&[flags])).collect();
         let mut executor = subject.start(mode);
-        for (flags, native) in (0..).zip(expected) {
+        // Enough runs for the translator to lay the code out again, with guesses for returns and indirect branches.
+        let runs = if mode.tracer == Tracer::Soft && mode.reset == Reset::Snapshot { 640 } else { 64 };
+        for (flags, native) in (0..).zip(&expected).cycle().take(runs) {
             let run = Run::of(&mut executor, &[flags]);
             assert_eq!(
                 (run.outcome, run.stdout.len()),

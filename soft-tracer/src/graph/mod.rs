@@ -1,5 +1,7 @@
 //! The edges that runs have taken, how often, and which probe records each.
 
+mod guesses;
+
 use std::ops::Range;
 
 use hashbrown::HashMap;
@@ -49,9 +51,17 @@ pub struct Edge {
     pub weight: f32,
     /// Whether the cache has a way for it since it was last emptied.
     pub placed: bool,
+    /// Whether its branch compares with its destination in line.
+    is_guessed: bool,
     probe: Option<u32>,
     /// Whether a layout has taken its weight. An uncovered edge is counted only until then.
     weighed: bool,
+}
+
+impl Edge {
+    fn new(what: Probe) -> Self {
+        Self { what, weight: 0.0, placed: false, is_guessed: false, probe: None, weighed: false }
+    }
 }
 
 /// What has been sampled of one probe.
@@ -64,6 +74,7 @@ struct Tally {
 pub struct Graph {
     pub edges: Vec<Edge>,
     by_ends: HashMap<(u64, u64), EdgeId>,
+    /// Returns from covered code included. Heaviest first, as of the last layout.
     by_indirect_branch: HashMap<u64, Vec<EdgeId>>,
     by_return_address: HashMap<u64, Vec<EdgeId>>,
     site_numbers: HashMap<u64, u32>,
@@ -81,8 +92,13 @@ impl Graph {
     pub fn find_or_add(&mut self, code: &mut dyn Code, from: u64, to: u64, kind: ProbeKind) -> EdgeId {
         self.find(from, to).unwrap_or_else(|| {
             let mut covered = |at| at != ANYWHERE && code.region(at).is_some_and(|region| region.covered);
-            let what = Probe { from, to, kind, from_covered: covered(from), to_covered: covered(to) };
-            self.add(Edge { what, weight: 0.0, placed: false, probe: None, weighed: false })
+            self.add(Edge::new(Probe {
+                from,
+                to,
+                kind,
+                from_covered: covered(from),
+                to_covered: covered(to),
+            }))
         })
     }
 
@@ -90,26 +106,18 @@ impl Graph {
         let (id, Probe { from, to, kind, .. }) = (self.edges.len(), edge.what);
         self.edges.push(edge);
         self.by_ends.insert((from, to), id);
-        match kind {
-            ProbeKind::Indirect => self.by_indirect_branch.entry(from).or_default().push(id),
-            ProbeKind::Return => self.by_return_address.entry(to).or_default().push(id),
-            _ => {}
+        if matches!(kind, ProbeKind::Indirect | ProbeKind::Return) && from != ANYWHERE {
+            self.by_indirect_branch.entry(from).or_default().push(id);
+        }
+        if kind == ProbeKind::Return {
+            self.by_return_address.entry(to).or_default().push(id);
         }
         id
     }
 
-    /// The known edges out of an indirect jump or call, heaviest first.
-    pub fn destinations(&self, from: u64) -> Vec<EdgeId> {
-        self.heaviest_first(self.by_indirect_branch.get(&from))
-    }
-
     /// The known returns to an address, heaviest first.
     pub fn returns_to(&self, to: u64) -> Vec<EdgeId> {
-        self.heaviest_first(self.by_return_address.get(&to))
-    }
-
-    fn heaviest_first(&self, ids: Option<&Vec<EdgeId>>) -> Vec<EdgeId> {
-        let mut ids = ids.cloned().unwrap_or_default();
+        let mut ids = self.by_return_address.get(&to).cloned().unwrap_or_default();
         ids.sort_by(|&a, &b| self.edges[b].weight.total_cmp(&self.edges[a].weight));
         ids
     }
@@ -124,6 +132,11 @@ impl Graph {
         let number = *self.site_numbers.entry(from).or_insert(next);
         self.sites.insert(number, (from, kind));
         number
+    }
+
+    /// Whether two site numbers agree in their low 16 bits. Until then, a hash and a destination name the site.
+    pub fn sites_share_hashes(&self) -> bool {
+        self.site_numbers.len() > u16::MAX.into()
     }
 
     pub fn site(&self, number: u32) -> Option<(u64, ProbeKind)> {
@@ -166,6 +179,7 @@ impl Graph {
             }
             edge.weighed = true;
         }
+        self.choose_guesses();
         self.probes.clear();
         self.tallies.clear();
         self.samples = 0;
