@@ -17,6 +17,8 @@ const MAX_RECORDS: usize = 200_000;
 const FAILURES_IF_SOLVED: u16 = 3;
 /// After this many fruitless runs, half of a site's new goals are passed over.
 const SITE_PATIENCE: usize = 128;
+/// After this many of a site's goals have been logged in vain, half are only tried.
+const LOG_PATIENCE: usize = 8;
 
 /// Stands for something that can be attempted. It is the same in every campaign.
 pub type Key = u64;
@@ -25,6 +27,14 @@ pub fn key(what: impl Hash) -> Key {
     let mut hasher = XxHash64::with_seed(0);
     what.hash(&mut hasher);
     hasher.finish()
+}
+
+/// Whether to do again what has been `fruitless` so many times, which it then counts once more. The odds are even
+/// after `patience` times, and fall fast.
+pub fn try_again(fruitless: &mut usize, patience: usize, dice: &mut Dice) -> bool {
+    let tries = dice.one_in(1 + (*fruitless / patience).pow(2));
+    *fruitless += usize::from(tries);
+    tries
 }
 
 #[derive(Default)]
@@ -40,6 +50,8 @@ pub struct Attempts {
     records: HashMap<Key, Record>,
     /// Runs for each site since its last find.
     waste: HashMap<Location, usize>,
+    /// How often each site's candidates have been logged since that last led to a find.
+    idle_logs: HashMap<Location, usize>,
 }
 
 impl Attempts {
@@ -96,7 +108,17 @@ impl Attempts {
 
     /// For a site that compares two variables, and so never runs out of new goals.
     pub fn site_deserves_more(&self, site: Location, dice: &mut Dice) -> bool {
-        dice.one_in(1 + (self.waste(site) / SITE_PATIENCE).pow(2))
+        try_again(&mut self.waste(site), SITE_PATIENCE, dice)
+    }
+
+    /// Whether to log a goal's candidates, which takes several times as long as trying them.
+    pub fn site_deserves_logs(&mut self, site: Location, dice: &mut Dice) -> bool {
+        try_again(self.idle_logs.entry(site).or_default(), LOG_PATIENCE, dice)
+    }
+
+    /// A find has come of what a log showed.
+    pub fn note_useful_log(&mut self, site: Location) {
+        self.idle_logs.remove(&site);
     }
 
     fn record(&mut self, key: Key) -> &mut Record {

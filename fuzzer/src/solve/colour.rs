@@ -40,7 +40,7 @@ impl Job<'_> {
     /// Colours as much as `runs` allow, large stretches first. `None` if nothing could be coloured.
     pub(super) fn colour(&mut self, trace: &Trace, runs: usize) -> Result<Option<Trace>> {
         let Some(path) = self.subject.path(&trace.input)? else { return Ok(None) };
-        let (is_guarded, mut coloured) = (self.is_guarded(trace), trace.input.clone());
+        let (is_guarded, mut coloured) = (self.expects_repairs(trace), trace.input.clone());
         // A text without words is padding.
         let is_text = is_text(&coloured) && coloured.iter().any(u8::is_ascii_alphanumeric);
         let mut stretches = VecDeque::from_iter(std::iter::once(0..coloured.len()));

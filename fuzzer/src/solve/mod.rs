@@ -16,6 +16,7 @@ mod strings;
 #[cfg(test)]
 mod tests;
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use anyhow::Result;
@@ -24,8 +25,9 @@ use forksrv::Comparison;
 use hashbrown::{HashMap, HashSet};
 
 use self::attempts::{Attempts, Key};
-use self::goal::{Goal, Side};
+use self::goal::Goal;
 use self::haystack::{Edit, Haystack};
+use self::repair::{Check, Passed};
 use crate::dice::Dice;
 use crate::mutate::Lengths;
 
@@ -65,8 +67,8 @@ pub struct Solver {
     lengths: Lengths,
     dice: Dice,
     attempts: Attempts,
-    /// The comparisons that guard a checksum or a length, and which side is stored in the input.
-    checks: HashMap<Location, Side>,
+    /// The comparisons that guard a checksum or a length.
+    checks: HashMap<Location, Check>,
 }
 
 impl Solver {
@@ -102,6 +104,8 @@ impl Solver {
 struct Trace {
     input: Vec<u8>,
     log: Vec<Comparison>,
+    /// Worked out when the first edit is made.
+    passed: OnceCell<Passed>,
 }
 
 impl Trace {
@@ -117,6 +121,8 @@ impl Trace {
 struct Owner {
     goal: Key,
     site: Location,
+    /// Whether it took a log to make the candidate.
+    needed_log: bool,
 }
 
 /// The work on one input.
@@ -200,28 +206,37 @@ impl Job<'_> {
     }
 
     fn pursue(&mut self, trace: &Trace, goal: &Goal, edits: &[Edit]) -> Result<()> {
-        let owner = Some(Owner { goal: goal.key(), site: goal.comparison.location });
+        let site = goal.comparison.location;
+        let owner = |needed_log| Some(Owner { goal: goal.key(), site, needed_log });
         if let Some(token) = edits.first().and_then(|edit| goal.token(edit)) {
             self.subject.add_token(token);
         }
-        let is_guarded = self.is_guarded(trace);
-        let mut checks_left = if goal.is_equality() { MAX_CHECKED_EDITS } else { 0 };
+        let is_guarded = self.expects_repairs(trace);
+        let Solver { attempts, dice, .. } = self.solver;
+        let is_checked = goal.is_equality() && attempts.site_deserves_logs(site, dice);
+        let mut checks_left = if is_checked { MAX_CHECKED_EDITS } else { 0 };
+        // An edit that has needed no repair speaks for the others of its place and size.
+        let mut harmless = None;
         for edit in edits {
             let candidate = edit.apply(&trace.input);
             if !self.is_fresh(&candidate) {
                 continue;
             }
-            let logged = if checks_left > 0 || is_guarded { self.trace_edit(trace, edit)? } else { None };
+            let shape = Some((&edit.range, edit.bytes.len()));
+            let wants_log = checks_left > 0 || is_guarded && harmless != shape;
+            let logged = if wants_log { self.trace_edit(trace, edit)? } else { None };
             let Some(child) = logged else {
-                self.offer(&candidate, owner)?;
+                self.offer(&candidate, owner(false))?;
                 continue;
             };
-            self.offer(&child.input, owner)?;
+            let is_repaired = child.input != candidate;
+            harmless = shape.filter(|_| !is_repaired);
+            self.offer(&child.input, owner(is_repaired))?;
             if checks_left > 0 {
                 checks_left -= 1;
                 if child.position_if_held(goal.comparison).is_some() {
                     checks_left = 0;
-                    self.follow(child, goal, &edit.narrowed(&trace.input), owner)?;
+                    self.follow(child, goal, &edit.narrowed(&trace.input), owner(true))?;
                     if goal.is_exact() {
                         break;
                     }
@@ -238,7 +253,7 @@ impl Job<'_> {
         }
         let log = self.subject.log(&input)?;
         self.logs_left = if log.is_some() { self.logs_left - 1 } else { 0 };
-        Ok(log.map(|log| Trace { input, log }))
+        Ok(log.map(|log| Trace { input, log, passed: OnceCell::new() }))
     }
 
     /// The input with a tail in which a field can be recognised that lay past its end.
@@ -270,6 +285,9 @@ impl Job<'_> {
         self.owners.iter().flatten().for_each(|owner| self.solver.attempts.note_run(owner.site));
         for owner in finds.into_iter().filter_map(|index| self.owners[index]) {
             self.solver.attempts.note_find(owner.goal, owner.site);
+            if owner.needed_log {
+                self.solver.attempts.note_useful_log(owner.site);
+            }
         }
         self.pending.clear();
         self.owners.clear();

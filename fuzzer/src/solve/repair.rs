@@ -6,13 +6,14 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use collafl_tables::Location;
 use forksrv::{Comparison, Operands};
 use hashbrown::HashMap;
 
-use super::attempts::key;
+use super::attempts::{self, key};
 use super::goal::{self, Goal, Side};
 use super::haystack::{Edit, Haystack};
-use super::{Job, Trace, overlap, strings};
+use super::{Job, Solver, Trace, overlap, strings};
 
 /// How many repairs one edit may lead to, as checks can lie within each other.
 const MAX_DEPTH: usize = 5;
@@ -20,6 +21,38 @@ const MAX_DEPTH: usize = 5;
 const MAX_FIXES: usize = 3;
 /// How many comparisons of one input are tested for being checks.
 const MAX_SUSPECTS: usize = 2;
+
+/// After so many goals without a repair, a check has only half of the next ones logged.
+const CHECK_PATIENCE: usize = 8;
+
+/// A comparison that has been mended before.
+pub struct Check {
+    /// The side that is stored in the input.
+    stored: Side,
+    /// The goals that have been logged for its sake since its last repair.
+    idle: usize,
+}
+
+/// The comparisons between variables that hold in one run, and so may be checks.
+pub struct Passed {
+    /// By id, the index in the log.
+    positions: HashMap<(Location, u32), usize>,
+    sites: Vec<Location>,
+}
+
+impl Trace {
+    fn passed(&self) -> &Passed {
+        self.passed.get_or_init(|| {
+            let held =
+                self.log.iter().enumerate().filter(|(_, it)| is_between_variables(it) && goal::holds(it));
+            let positions: HashMap<_, _> = held.map(|(index, it)| (goal::id(it), index)).collect();
+            let mut sites: Vec<_> = positions.keys().map(|id| id.0).collect();
+            sites.sort_unstable();
+            sites.dedup();
+            Passed { positions, sites }
+        })
+    }
+}
 
 fn is_between_variables(comparison: &Comparison) -> bool {
     let goal = Goal { comparison, side: Side::Left };
@@ -42,10 +75,16 @@ fn unchanged_side(before: &Operands, after: &Operands) -> Option<Side> {
 }
 
 impl Job<'_> {
-    /// Whether the input passes a known check, so that any edit may need a repair.
-    pub(super) fn is_guarded(&self, trace: &Trace) -> bool {
-        let checks = &self.solver.checks;
-        !checks.is_empty() && trace.log.iter().any(|it| goal::holds(it) && checks.contains_key(&it.location))
+    /// Whether to log the next edits of the input, because it passes a check that edits tend to break.
+    pub(super) fn expects_repairs(&mut self, trace: &Trace) -> bool {
+        let Solver { checks, dice, .. } = self.solver;
+        let mut expects = false;
+        for site in &trace.passed().sites {
+            if let Some(Check { idle, .. }) = checks.get_mut(site) {
+                expects |= attempts::try_again(idle, CHECK_PATIENCE, dice);
+            }
+        }
+        expects
     }
 
     /// Changes bytes near each value that may be stored for a check, to learn whether it is.
@@ -121,7 +160,7 @@ impl Job<'_> {
             let Some(fixed) = self.trace(fix.apply(&child.input))? else { break };
             let fixed = self.repair(parent, fixed, edited, Some(check), depth - 1)?;
             if fixed.position_if_held(check).is_some() {
-                self.solver.checks.insert(location, goal.side);
+                self.solver.checks.insert(location, Check { stored: goal.side, idle: 0 });
                 self.solver.attempts.note_success(attempt);
                 return Ok(fixed);
             }
@@ -131,15 +170,11 @@ impl Job<'_> {
 
     fn first_broken<'t>(&self, parent: &Trace, child: &'t Trace) -> Option<Goal<'t>> {
         let same = parent.log.iter().zip(&child.log).take_while(|(before, after)| before == after).count();
-        let held: HashMap<_, _> = parent.log[same..]
-            .iter()
-            .filter(|it| is_between_variables(it) && goal::holds(it))
-            .map(|it| (goal::id(it), &it.operands))
-            .collect();
-        let mut failing = child.log[same..].iter().filter(|it| is_between_variables(it) && !goal::holds(it));
-        failing.find_map(|comparison| {
-            let before = held.get(&goal::id(comparison))?;
-            let known = self.solver.checks.get(&comparison.location).copied();
+        let positions = &parent.passed().positions;
+        child.log[same..].iter().filter(|it| is_between_variables(it)).find_map(|comparison| {
+            let position = positions.get(&goal::id(comparison)).filter(|_| !goal::holds(comparison))?;
+            let before = &parent.log[*position].operands;
+            let known = self.solver.checks.get(&comparison.location).map(|check| check.stored);
             Some(Goal { comparison, side: known.or_else(|| unchanged_side(before, &comparison.operands))? })
         })
     }
