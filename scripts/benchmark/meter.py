@@ -1,7 +1,7 @@
 """Runs a command on one core and measures its whole process tree.
 
 `wait4` alone would miss processes that die with their pid namespace, so the tree is also sampled from
-/proc while it lives. What neither sees shows as a share of wall time well under 100%.
+/proc while it lives. Neither sees such a process if it is short-lived, but the core's own count does.
 """
 
 import os
@@ -26,6 +26,8 @@ class Usage:
     """What a process tree used."""
 
     cpu_seconds: float
+    core_seconds: float
+    """The time for which its core was busy with anything, which is an upper bound."""
     wall_seconds: float
     memory: Sequence[int]
     """Its proportional set size in bytes, about once a second."""
@@ -77,6 +79,13 @@ def proportional_size(pid: int) -> int:
     return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss:"))
 
 
+def unused_seconds(core: int) -> float:
+    """How long `core` has been idle, waiting for a disk, or taken away by the hypervisor."""
+    lines = (line.split() for line in Path("/proc/stat").read_text().splitlines())
+    _, _, _, _, idle, waiting, _, _, stolen, *_ = next(words for words in lines if words[0] == f"cpu{core}")
+    return (int(idle) + int(waiting) + int(stolen)) / TICKS_PER_SECOND
+
+
 def keep_off(core: int) -> None:
     """Moves this process, in which the sampling happens, off the measured core if it can."""
     os.sched_setaffinity(0, os.sched_getaffinity(0) - {core} or {core})
@@ -96,25 +105,25 @@ def measure(
 
     `until` is told the CPU seconds so far at each sample, and says whether to ask the command to stop.
     """
-    started = time.monotonic()
+    started, unused = time.monotonic(), unused_seconds(core)
     with log.open("w") as sink:
         pinned = ["taskset", "-c", str(core), *command]
         child = subprocess.Popen(pinned, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink)
     exit_signal = os.pidfd_open(child.pid)
-    sampled, sampled_at, samples, memory = 0.0, started, 0, []
+    sampled, visible, sampled_at, samples, memory = 0.0, 0.0, started, 0, []
     try:
         while not select.select([exit_signal], [], [], SAMPLE_SECONDS)[0]:
             now, processes = time.monotonic(), Processes()
             seconds = processes.cpu_seconds(child.pid)
-            if seconds >= sampled:
-                sampled, sampled_at = seconds, now
+            # A process that dies unreaped takes its time with it.
+            sampled, visible, sampled_at = sampled + max(seconds - visible, 0), seconds, now
             samples += 1
             if samples % SAMPLES_PER_MEMORY_READING == 0:
                 memory.append(sum(map(proportional_size, processes.tree(child.pid))))
             if until and until(sampled):
                 signal.pidfd_send_signal(exit_signal, signal.SIGTERM)
                 until = None
-        ended = time.monotonic()
+        ended, unused = time.monotonic(), unused_seconds(core) - unused
         _, status, reaped = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
     finally:
@@ -126,4 +135,4 @@ def measure(
         raise failure(f"`{' '.join(command)}`", log)
     # The time after the last sample is charged in full, so that the figure errs against the fuzzer.
     cpu_seconds = max(reaped.ru_utime + reaped.ru_stime, sampled + ended - sampled_at)
-    return Usage(cpu_seconds, ended - started, memory)
+    return Usage(cpu_seconds, max(cpu_seconds, ended - started - unused), ended - started, memory)

@@ -47,8 +47,8 @@ class Campaign:
 
     @property
     def rate(self) -> float:
-        """Runs per CPU-second."""
-        return int(self.stats["execs_done"]) / self.usage.cpu_seconds
+        """Runs per second for which the core was busy, so that no short-lived process goes uncharged."""
+        return int(self.stats["execs_done"]) / self.usage.core_seconds
 
 
 @dataclass(frozen=True)
