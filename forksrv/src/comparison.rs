@@ -1,6 +1,10 @@
 //! What a run has compared.
 
-use bytes::Bytes;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::{Deref, Range};
+use std::rc::Rc;
+
 use collafl_tables::Location;
 use soft_tracer::Relation;
 
@@ -25,5 +29,53 @@ pub enum Operands {
     Range { value: u64, first: u64, last: u64, width: u8, is_switch: bool },
     /// Up to 64 bytes behind each of two pointers, whatever the callee does with them. `length` is the next
     /// argument, and so is arbitrary for a function such as `strcmp`.
-    Memory { left: Bytes, right: Bytes, length: u64 },
+    Memory { left: Excerpt, right: Excerpt, length: u64 },
+}
+
+/// Some bytes of a run's log. A log has thousands, which share one copy of it.
+#[derive(Clone)]
+pub struct Excerpt {
+    log: Rc<Vec<u8>>,
+    range: Range<u32>,
+}
+
+impl Excerpt {
+    pub(crate) fn new(log: &Rc<Vec<u8>>, range: Range<usize>) -> Self {
+        Self { log: Rc::clone(log), range: range.start as u32..range.end as u32 }
+    }
+}
+
+impl From<Vec<u8>> for Excerpt {
+    fn from(bytes: Vec<u8>) -> Self {
+        let whole = 0..bytes.len();
+        Self::new(&Rc::new(bytes), whole)
+    }
+}
+
+impl Deref for Excerpt {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.log[self.range.start as usize..self.range.end as usize]
+    }
+}
+
+impl PartialEq for Excerpt {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl Eq for Excerpt {}
+
+impl Hash for Excerpt {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (**self).hash(hasher);
+    }
+}
+
+impl fmt::Debug for Excerpt {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "b\"{}\"", self.escape_ascii())
+    }
 }

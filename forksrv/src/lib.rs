@@ -33,7 +33,7 @@ mod sandbox;
 pub mod self_check;
 
 pub use assembly::assembly;
-pub use comparison::{Comparison, Operands};
+pub use comparison::{Comparison, Excerpt, Operands};
 pub use config::{
     Config, LEAST_ADDRESS_SPACE, LEAST_DESCRIPTORS, MAX_INPUT_LEN, Output, Reset, Target, Tracer,
 };

@@ -42,6 +42,15 @@ pub struct Origin {
     pub spilled: u16,
 }
 
+/// An [`Origin`] and its offset in the cache. There is one for every instruction, so it is kept small.
+#[derive(Clone, Copy)]
+#[repr(C, packed(2))]
+struct Mark {
+    offset: u32,
+    address: u64,
+    spilled: u16,
+}
+
 /// Three sections, so that stubs that run once and constants do not dilute the code that runs always.
 pub struct Cache {
     memory: MmapMut,
@@ -50,14 +59,14 @@ pub struct Cache {
     code: Range<usize>,
     stubs: Range<usize>,
     constants: Range<usize>,
-    /// By rising cache address.
-    origins: Vec<(u64, Origin)>,
+    /// By rising offset.
+    marks: Vec<Mark>,
 }
 
 impl Cache {
     /// `base` is where the target maps `memory`.
     pub fn new(memory: MmapMut, base: u64) -> Self {
-        let mut cache = Self { memory, base, code: 0..0, stubs: 0..0, constants: 0..0, origins: Vec::new() };
+        let mut cache = Self { memory, base, code: 0..0, stubs: 0..0, constants: 0..0, marks: Vec::new() };
         cache.clear();
         cache
     }
@@ -67,7 +76,7 @@ impl Cache {
         self.code = 0..11 * sixteenth;
         self.stubs = 11 * sixteenth..15 * sixteenth;
         self.constants = 15 * sixteenth..16 * sixteenth;
-        self.origins.clear();
+        self.marks.clear();
     }
 
     pub fn is_full(&self) -> bool {
@@ -108,11 +117,13 @@ impl Cache {
 
     /// Records that the next byte of code stands for the original instruction at `address`.
     pub fn mark(&mut self, address: u64, spilled: u16) {
-        self.origins.push((self.here(), Origin { address, spilled }));
+        self.marks.push(Mark { offset: self.code.start as u32, address, spilled });
     }
 
     pub fn origin(&self, address: u64) -> Option<Origin> {
-        let after = self.origins.partition_point(|&(at, _)| at <= address);
-        self.origins[..after].last().filter(|&&(at, _)| at == address).map(|&(_, origin)| origin)
+        let wanted = u32::try_from(address.wrapping_sub(self.base)).ok()?;
+        let after = self.marks.partition_point(|mark| mark.offset <= wanted);
+        let &Mark { offset, address, spilled } = self.marks[..after].last()?;
+        (offset == wanted).then_some(Origin { address, spilled })
     }
 }

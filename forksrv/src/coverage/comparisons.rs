@@ -1,8 +1,8 @@
 //! Reading the log of compared operands, which the target can write over at will.
 
 use std::io;
+use std::rc::Rc;
 
-use bytes::Bytes;
 use collafl_tables::Location;
 use memmap2::MmapMut;
 use ptfuzz_abi::comparisons::{
@@ -13,7 +13,7 @@ use soft_tracer::{Relation, SiteKind, Translator};
 
 use super::Attachment;
 use super::code::TargetCode;
-use crate::{Comparison, Operands};
+use crate::{Comparison, Excerpt, Operands};
 
 /// How many records a site may make in one run. Loops over keywords and their letters need the most.
 fn allowance(kind: SiteKind) -> u32 {
@@ -59,20 +59,18 @@ impl ComparisonLog {
     /// Appends the last run's comparisons to `into`, and gets ready for the next run.
     pub fn harvest(&mut self, into: &mut Vec<Comparison>) {
         let used = (dword(&self.memory, USED) as usize).min(RECORDS_LEN);
-        // One copy, of which all operands in memory are parts.
-        let all = Bytes::copy_from_slice(&self.memory[RECORDS..][..used]);
-        let mut records = &all[..];
-        into.reserve(used / INTEGERS_LEN / 2);
-        while records.len() >= INTEGERS_LEN
-            && let Some(site) = self.sites.get_mut(dword(records, 0) as usize)
+        let (all, mut at) = (Rc::new(self.memory[RECORDS..][..used].to_vec()), 0);
+        into.reserve(used / INTEGERS_LEN);
+        while at + INTEGERS_LEN <= used
+            && let Some(site) = self.sites.get_mut(dword(&all, at) as usize)
             && site.seen < allowance(site.kind)
+            && let end = at + if site.kind == SiteKind::Memory { MEMORY_LEN } else { INTEGERS_LEN }
+            && end <= used
         {
-            let len = if site.kind == SiteKind::Memory { MEMORY_LEN } else { INTEGERS_LEN };
-            let Some(record) = records.split_off(..len) else { break };
-            if let (Some(location), Some(operands)) = (site.location, decode(site.kind, record, &all)) {
+            if let (Some(location), Some(operands)) = (site.location, decode(site.kind, &all, at)) {
                 into.push(Comparison { location, nth: site.seen, operands });
             }
-            site.seen += 1;
+            (site.seen, at) = (site.seen + 1, end);
         }
         self.clear();
     }
@@ -90,14 +88,15 @@ impl ComparisonLog {
     }
 }
 
-/// `None` for a call whose arguments were not both readable. `record` is a part of `all`.
-fn decode(kind: SiteKind, record: &[u8], all: &Bytes) -> Option<Operands> {
-    let (left, right) = (qword(record, 8), qword(record, 16));
+/// The record that starts `at` that offset. `None` for a call whose arguments were not both readable.
+fn decode(kind: SiteKind, all: &Rc<Vec<u8>>, at: usize) -> Option<Operands> {
+    let (left, right) = (qword(all, at + 8), qword(all, at + 16));
     let cut = |value: u64, width: u8| value & u64::MAX >> (64 - 8 * width);
     let copy = |index: usize| {
-        let copy = &record[COPIES + index * COPY_LEN..][..COPY_LEN];
-        let bytes = copy[8..].get(dword(copy, 0) as usize..dword(copy, 4) as usize)?;
-        (!bytes.is_empty()).then(|| all.slice_ref(&bytes[..bytes.len().min(MAX_OPERAND_LEN)]))
+        let copy = at + COPIES + index * COPY_LEN;
+        let [start, end] = [0, 4].map(|field| copy + 8 + dword(all, copy + field) as usize);
+        let is_sound = start < end && end <= copy + COPY_LEN;
+        is_sound.then(|| Excerpt::new(all, start..end.min(start + MAX_OPERAND_LEN)))
     };
     Some(match kind {
         SiteKind::Integers { width, relation, constant } => {

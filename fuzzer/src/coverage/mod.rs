@@ -21,7 +21,7 @@ pub const fn bucket(count: u8) -> u8 {
 pub fn cell<T: Clone>(table: &mut Vec<T>, slot: u32, blank: T) -> &mut T {
     let slot = slot as usize;
     if slot >= table.len() {
-        table.resize((slot + 1).next_power_of_two(), blank);
+        table.resize(slot + 1, blank);
     }
     &mut table[slot]
 }

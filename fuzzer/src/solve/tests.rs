@@ -158,7 +158,7 @@ fn a_log_of_nonsense_does_no_harm() {
         for site in 0..12 {
             let bytes = |dice: &mut Dice| {
                 let start = dice.below(input.len());
-                input[start..].iter().take(dice.between(1, 64)).copied().collect()
+                input[start..].iter().take(dice.between(1, 64)).copied().collect::<Vec<_>>().into()
             };
             let width = [1, 2, 4, 8][site % 4];
             let [left, right, last] = [(); 3].map(|()| {
