@@ -34,8 +34,8 @@ static char read_into[2 * PAGE];
 
 /* As `prepare` leaves them. */
 static char *block, *next_block, *program_break, *stack_top;
-static char *written, *unmapped, *protected, *unprotected, *discarded, *replaced, *moved, *shared;
-static int closed_fd, replaced_fd, seeking_fd, flagged_fd, pipe_fds[2], lowest_fd, host_folder;
+static char *written, *unmapped, *protected, *unprotected, *discarded, *replaced, *moved, *shared, *wiped;
+static int closed_fd, replaced_fd, seeking_fd, flagged_fd, pipe_fds[2], lowest_fd, host_folder, nameless[3];
 static char folder[PATH_MAX], start_folder[PATH_MAX], moved_input[PATH_MAX], *input_path, *own_name;
 static struct rlimit file_limit;
 static timer_t timer;
@@ -128,6 +128,7 @@ static bool is_unmarked(int at, const char *path) {
     int fd = openat(at, path, O_RDONLY);
     return fd >= 0 && read(fd, &word, sizeof word) >= 0 && close(fd) == 0 && word != MARK;
 }
+static bool is_empty(int fd) { return pread(fd, &(char){0}, 1, 0) == 0; }
 static bool is_mode_writable(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 && status.st_mode & S_IWUSR;
@@ -157,6 +158,7 @@ static union {
     X(stack_grown, swap_on_stack(1 << 20, 0) != MARK, (swap_on_stack(1 << 20, MARK), true)) \
     X(mapping_written, *written == 1, ++*written) \
     X(mapping_shared, *shared == 1, ++*shared) \
+    X(mapping_wiped_on_fork, *wiped == 1, ++*wiped) \
     X(mapping_new, !is_mapped(FREE_ADDRESS), map_at(FREE_ADDRESS)) \
     X(mapping_replaced, is_intact(replaced), map_at(replaced)) \
     X(mapping_discarded, *discarded == 1, !madvise(discarded, PAGE, MADV_DONTNEED)) \
@@ -199,6 +201,9 @@ static union {
     X(file_mode, is_mode_writable(own("mode")), !chmod(own("mode"), 0400)) \
     X(file_deleted, exists(own("deleted")), !unlink(own("deleted"))) \
     X(file_renamed, exists(own("old")) && !exists(own("new")), !rename(own("old"), own("new"))) \
+    X(file_unlinked, is_empty(nameless[0]), write(nameless[0], "x", 1) == 1) \
+    X(file_temporary, is_empty(nameless[1]), write(nameless[1], "x", 1) == 1) \
+    X(file_in_memory, is_empty(nameless[2]), ftruncate(nameless[2], 1) == 0) \
     X(folder_created, !exists(own("sub")), !mkdir(own("sub"), 0700) && !symlink("..", own("sub/link"))) \
     X(host_file_created, faccessat(host_folder, "created", F_OK, 0) != 0, \
       or_refused(put(host_folder, "created", O_CREAT, MARK))) \
@@ -235,6 +240,8 @@ static void prepare_files(void) {
     for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
         CHECK((*fds[i] = open(own("opened"), O_RDONLY)) >= 0);
     CHECK(lseek(seeking_fd, 2, SEEK_SET) == 2 && pipe(pipe_fds) == 0);
+    CHECK((nameless[0] = open(own("unlinked"), O_RDWR | O_CREAT, 0600)) >= 0 && unlink(own("unlinked")) == 0);
+    CHECK((nameless[1] = open(folder, O_RDWR | O_TMPFILE, 0600)) >= 0 && (nameless[2] = memfd_create("", 0)) >= 0);
     lowest_fd = lowest_free_fd();
 }
 
@@ -245,9 +252,10 @@ static void prepare(void) {
     CHECK(block_signal(SIGUSR2) && getrlimit(RLIMIT_NOFILE, &file_limit) == 0);
     CHECK(timer_create(CLOCK_MONOTONIC, NULL, &timer) == 0);
 
-    char **pages[] = {&written, &unmapped, &protected, &discarded, &replaced, &moved};
+    char **pages[] = {&written, &unmapped, &protected, &discarded, &replaced, &moved, &wiped};
     for (size_t i = 0; i < sizeof pages / sizeof *pages; i++)
         *pages[i] = page(PROT_READ | PROT_WRITE, MAP_PRIVATE);
+    CHECK(madvise(wiped, PAGE, MADV_WIPEONFORK) == 0);
     unprotected = page(PROT_READ, MAP_PRIVATE);
     shared = page(PROT_READ | PROT_WRITE, MAP_SHARED);
 

@@ -2,7 +2,9 @@
 
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use linux_raw_sys::general::{__NR_prctl, __NR_setpgid, __NR_wait4, __WALL, SIGCHLD, SIGKILL};
+use linux_raw_sys::general::{
+    __NR_prctl, __NR_setpgid, __NR_wait4, __WALL, MADV_KEEPONFORK, MADV_WIPEONFORK, SIGCHLD, SIGKILL,
+};
 use linux_raw_sys::prctl::PR_SET_CHILD_SUBREAPER;
 use ptfuzz_abi::buckets::Avx2;
 use ptfuzz_abi::mailbox::{CRASHED, End, Event, Order, STOP_RUN, is_crash};
@@ -69,7 +71,10 @@ impl Agent {
             Some(Snapshot { process: self.process.clone(), avx2: Avx2::detect(), exit_at, inherited });
         self.translating = self.code_cache != 0;
 
+        let wiped = memory::WipedOnFork::find();
+        wiped.advise(MADV_KEEPONFORK);
         let last_worker = self.serve();
+        wiped.advise(MADV_WIPEONFORK);
         self.role = Role::Worker;
         self.ids.become_worker();
         intercept_system_calls();

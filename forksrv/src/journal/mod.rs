@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use hashbrown::{HashMap, HashSet};
 use nix::unistd::Pid;
-use rustix::fs::{self, AtFlags, FileType, OFlags, RenameFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::DupFlags;
 
 use self::entry::{Content, Entry, Saved};
@@ -23,6 +23,8 @@ use self::tree::{FileId, Node, Place, Tree};
 /// Past either bound, a new instance is cheaper than undoing.
 const MAX_ENTRIES: usize = 1 << 16;
 const MAX_SAVED_BYTES: u64 = 128 << 20;
+/// Each of these takes one of the fuzzer's descriptors.
+const MAX_NAMELESS: usize = 128;
 /// As many symbolic links as the kernel follows.
 const MAX_LINKS: usize = 40;
 
@@ -30,6 +32,8 @@ const MAX_LINKS: usize = 40;
 pub struct Journal {
     tree: Tree,
     entries: Vec<Entry>,
+    /// Files that only descriptors lead to, such as those of `tmpfile` and `memfd_create`.
+    nameless: Vec<(Node, Saved)>,
     /// Files whose bytes an entry holds.
     seen: HashSet<FileId>,
     /// For each file that undoing had to make anew, the one that it stands for.
@@ -61,6 +65,7 @@ impl Journal {
             input: Input { file: node.open(OFlags::RDWR)?, id: node.id(), path, is_stdin },
             tree,
             entries: Vec::new(),
+            nameless: Vec::new(),
             seen: HashSet::new(),
             stand_ins: HashMap::new(),
             budget: MAX_SAVED_BYTES,
@@ -77,6 +82,9 @@ impl Journal {
     /// `dirfd` and `path` are as for `openat`, and an empty path means `dirfd` itself. Note the two names
     /// of a rename one straight after the other.
     pub fn note(&mut self, pid: Pid, dirfd: i32, path: &[u8]) {
+        if path.is_empty() && self.save_if_nameless(format!("/proc/{pid}/fd/{dirfd}").as_ref()).is_some() {
+            return;
+        }
         let path = Path::new(OsStr::from_bytes(path));
         let mut next = match dirfd {
             _ if path.is_absolute() => Some(path.to_owned()),
@@ -91,6 +99,22 @@ impl Journal {
         }
         // The name itself is undone first: a rename may have cut the way to the others.
         self.entries[start..].reverse();
+    }
+
+    /// `link` is a descriptor in `/proc`. Only a file that the target could write itself is ever written back.
+    fn save_if_nameless(&mut self, link: &Path) -> Option<()> {
+        let is_writable = fs::lstat(link).ok()?.st_mode & libc::S_IWUSR != 0;
+        let node = Node::new(fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?).ok()?;
+        if !is_writable || node.file_type() != FileType::RegularFile || node.stat.st_nlink != 0 {
+            return None;
+        }
+        if self.nameless.len() == MAX_NAMELESS {
+            self.incomplete = true;
+        } else if self.nameless.iter().all(|(known, _)| known.id() != node.id()) {
+            let saved = Saved::new(&node, true, &mut self.budget);
+            self.nameless.push((node, saved));
+        }
+        Some(())
     }
 
     /// Adds an entry for `path`. If that is a symbolic link, gives its text.
@@ -129,8 +153,11 @@ impl Journal {
     /// instance is fresh.
     #[must_use]
     pub fn undo(&mut self) -> bool {
-        if self.entries.is_empty() {
+        if self.entries.is_empty() && self.nameless.is_empty() {
             return !self.incomplete;
+        }
+        for (node, saved) in self.nameless.drain(..) {
+            self.incomplete |= Node::new(node.handle).and_then(|now| saved.restore(&now)).is_err();
         }
         while let Some(entry) = self.entries.pop() {
             self.incomplete = self.incomplete || self.put_back(&entry).is_err();

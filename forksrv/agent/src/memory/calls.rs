@@ -6,9 +6,9 @@ use linux_raw_sys::general::*;
 use ptfuzz_abi::layout::PAGE;
 use ptfuzz_abi::mailbox::Event;
 
-use super::heap;
 use super::regions::{Backing, map_anonymous};
 use super::tracker::{protect, tracker};
+use super::{heap, wiped};
 use crate::calls::Call;
 use crate::machine::kernel::Reply;
 use crate::machine::user;
@@ -89,6 +89,7 @@ pub fn mremap(call: &Call) -> Reply {
 
 pub fn madvise(call: &Call) -> Reply {
     let [start, len, advice, ..] = call.args;
+    *wiped::IS_IN_USE.get() |= advice as u32 == MADV_WIPEONFORK;
     match advice as u32 {
         MADV_DONTNEED => replace(pages(start, len), false),
         // Hints, which the kernel too may ignore. The last two would take memory from the workers.

@@ -4,11 +4,13 @@ mod calls;
 mod heap;
 mod regions;
 mod tracker;
+mod wiped;
 
 pub use calls::{Break, madvise, mremap};
 use ptfuzz_abi::buckets::Avx2;
 use ptfuzz_abi::obstacle::Obstacle;
 use tracker::tracker;
+pub use wiped::WipedOnFork;
 
 use crate::calls::Call;
 use crate::machine::fixed::Global;
