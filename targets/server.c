@@ -1,6 +1,6 @@
 /* One protocol, served in each of the ways that daemons do:  server STYLE SOCKET [SWITCH]...
  *
- * STYLE    blocking, select, poll, epoll, epoll-edge, threads, forks, pool, prefork, or inetd (SOCKET is ignored)
+ * STYLE    blocking, select, poll, epoll, epoll-edge, threads, forks, pool, prefork, napping, or inetd (SOCKET is ignored)
  * SOCKET   tcp:PORT, udp:PORT        every IPv4 address; tcp:PORT@ADDRESS binds one, IPv4 or IPv6
  *          tcp6:PORT, udp6:PORT      IPv6 only; tcp46:PORT and udp46:PORT take IPv4 as well
  *          unix:PATH, unixgram:PATH  a stream or datagram socket; a PATH that starts with @ is abstract
@@ -262,6 +262,16 @@ static void serve_prefork(void) {
                 serve_blocking();
 }
 
+/* Looks for messages between sleeps. */
+static void serve_napping(void) {
+    for (;;) {
+        struct client *client = accept_client(SOCK_NONBLOCK);
+        while (serve_message(client) != CLOSED)
+            usleep(10000);
+        close_client(client);
+    }
+}
+
 static void serve_inetd(void) { serve_client(open_client(0, 1, datagrams)); }
 
 static void tick(int signal) { ticks += signal != 0; }
@@ -317,7 +327,7 @@ int main(int argc, char **argv) {
     } styles[] = {
         {"blocking", serve_blocking}, {"select", serve_select},   {"poll", serve_poll},   {"epoll", serve_level},
         {"epoll-edge", serve_edge},   {"threads", serve_threads}, {"forks", serve_forks}, {"pool", serve_pool},
-        {"prefork", serve_prefork},   {"inetd", serve_inetd},
+        {"prefork", serve_prefork},   {"inetd", serve_inetd},     {"napping", serve_napping},
     };
     for (size_t style = 0; argc > 2 && style < sizeof styles / sizeof *styles; style++) {
         if (strcmp(argv[1], styles[style].name))

@@ -2,7 +2,7 @@
  *
  *   peer           "peer ADDRESS PORT"           bulk   a megabyte of dots
  *   quit           "bye", and the connection is closed
- *   spin           none, ever                    doze   "ok N", after a short sleep
+ *   spin           none, ever                    doze   "ok N", after a sleep; "doze long" takes 0.6 s
  *   HI, ID, GO     "ok N", but in this order on one connection the third faults
  *   anything else  "ok N"
  *
@@ -102,7 +102,7 @@ static enum served serve_message(struct client *client) {
         for (;;)
             __asm__ volatile("");
     if (SLOW_COMMANDS && !memcmp(message, "doze", 4))
-        usleep(2000);
+        usleep(memcmp(message + 4, " long", 5) ? 2000 : 600000);
     if (SLOW_COMMANDS && !memcmp(message, "bulk", 4) && !client->datagrams) {
         memset(message, '.', sizeof message);
         for (int part = 0; part < 256; part++)

@@ -60,7 +60,7 @@ fn every_style_gives_each_message_its_reply(mode: Mode) {
     if !has_namespaces() {
         return;
     }
-    for style in STYLES {
+    for style in STYLES.into_iter().chain(["napping"]) {
         check(&server("tcp:80", &format!("{style} tcp:80")), mode, true, &client_at("127.0.0.1"));
     }
 }

@@ -51,6 +51,16 @@ fn every_style_reads_each_message_by_itself() {
 }
 
 #[test]
+fn a_daemon_that_sleeps_is_waited_for() {
+    if has_namespaces() {
+        for style in ["blocking", "napping"] {
+            let said = replies(&server("tcp:21", &format!("{style} tcp:21")), &["HI", "doze long"]);
+            assert_eq!(said, "hello\nok 1\nok 2\n", "{style}");
+        }
+    }
+}
+
+#[test]
 fn the_client_fits_the_socket() {
     if !has_namespaces() {
         return;

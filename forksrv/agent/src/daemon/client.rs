@@ -22,6 +22,8 @@ use crate::{Agent, fuzzer};
 const MAX_DATAGRAM: usize = 65_507;
 /// A housekeeping thread that a run has woken would sleep for ever.
 const MAX_SLEEPS: u8 = 16;
+/// Once those are spent, each message still gets so many. A daemon may poll its socket between sleeps.
+const SLEEPS_PER_MESSAGE: u8 = 4;
 
 static REPLY: Global<[u8; 1 << 16]> = Global::new([0; _]);
 
@@ -142,6 +144,8 @@ impl Agent {
         if self.process.conversation.step == Step::End {
             return false;
         }
+        let sleeps = &mut self.process.conversation.sleeps;
+        *sleeps = (MAX_SLEEPS - SLEEPS_PER_MESSAGE).min(*sleeps);
         if heard == Heard::Nothing && self.send_next(fd, &endpoint) {
             return true;
         }

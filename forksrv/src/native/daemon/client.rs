@@ -21,6 +21,8 @@ const START_LOOKS: usize = 10;
 /// How long it may sleep before it first turns to the client, and later over a message.
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_millis(250);
+/// A sleep that is longer than that is still seen to its end, up to this much in a conversation or its time limit.
+const LONG_SLEEPS: Duration = Duration::from_secs(10);
 /// Nothing announces a change in `/proc`. The time between two looks doubles from the first of these to the second.
 const FIRST_INTERVAL: Duration = Duration::from_micros(50);
 const LAST_INTERVAL: Duration = Duration::from_millis(5);
@@ -48,6 +50,8 @@ pub(super) struct Client<'a> {
     /// The time that it has been seen to be busy.
     busy: Duration,
     patience: Duration,
+    /// What is left for long sleeps.
+    long_sleeps: Duration,
     /// The threads as they were when it was last idle.
     before: Vec<Waiter>,
 }
@@ -64,6 +68,7 @@ impl<'a> Client<'a> {
             allowed: START_LIMIT,
             busy: Duration::ZERO,
             patience: FIRST_PATIENCE,
+            long_sleeps: LONG_SLEEPS,
             before: Vec::new(),
         }
     }
@@ -78,7 +83,7 @@ impl<'a> Client<'a> {
     ) -> Result<(), Stop> {
         self.allowed = limit.max(START_LIMIT);
         let is_accepted = self.connect(listen, &mut sockets)?;
-        (self.started, self.allowed) = (Instant::now(), limit);
+        (self.started, self.allowed, self.long_sleeps) = (Instant::now(), limit, limit.max(LONG_SLEEPS));
         let is_stream = self.connection.as_ref().is_some_and(Connection::is_stream);
         if is_stream && !is_accepted {
             self.settle(true)?;
@@ -139,18 +144,23 @@ impl<'a> Client<'a> {
             waiters.iter().filter(|waiter| !waiter.sleeps)
         }
         let mut patience = std::mem::replace(&mut self.patience, PATIENCE);
+        let mut first_look = None;
         loop {
             let now = self.await_idleness()?;
             let is_unnoticed = wakes_it && alert(&now).eq(alert(&self.before));
             let keeps_house =
                 |one: &Waiter| self.before.iter().any(|old| old.sleeps && old.thread == one.thread);
-            let will_go_on = now.iter().any(|waiter| waiter.sleeps && (is_unnoticed || !keeps_house(waiter)));
-            if !will_go_on || patience.is_zero() {
+            let first_look = first_look.get_or_insert_with(|| now.clone());
+            let mut will_go_on = now.iter().filter(|it| it.sleeps && (is_unnoticed || !keeps_house(it)));
+            let is_worth_waiting_for =
+                |it: &Waiter| !patience.is_zero() || !self.long_sleeps.is_zero() && first_look.contains(it);
+            if !will_go_on.any(is_worth_waiting_for) {
                 self.before = now;
                 return Ok(());
             }
             let waited = self.wait(LAST_INTERVAL)?;
-            (patience, self.allowed) = (patience.saturating_sub(waited), self.allowed.saturating_add(waited));
+            let account = if patience.is_zero() { &mut self.long_sleeps } else { &mut patience };
+            (*account, self.allowed) = (account.saturating_sub(waited), self.allowed.saturating_add(waited));
         }
     }
 

@@ -7,7 +7,7 @@ use crate::ProcessStatus;
 use crate::sandbox::Census;
 
 /// A thread that waits.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) struct Waiter {
     pub thread: PathBuf,
     /// Whether it waits for nothing but time to pass.
