@@ -105,12 +105,12 @@ impl Symbols {
 
     /// The demangled name of the function around `offset`.
     pub fn function_at(&self, offset: u64) -> Option<String> {
-        symbol_at(&self.functions, offset).map(demangled)
+        symbol_at(&self.functions, offset).map(|(_, name)| demangled(name))
     }
 
     /// The demangled name of the variable around `offset`.
     pub fn variable_at(&self, offset: u64) -> Option<String> {
-        symbol_at(&self.variables, offset).map(demangled)
+        symbol_at(&self.variables, offset).map(|(_, name)| demangled(name))
     }
 
     /// The whole line table: extents of code, each with its line and its file, whose name alone is not escaped.
@@ -128,7 +128,8 @@ impl Symbols {
         if let Some(Ok(mut frames)) = self.dwarf().map(|it| it.find_frames(self.base.wrapping_add(offset))) {
             while let (Ok(Some(frame)), true) = (frames.next(), sources.len() < MAX_INLINED) {
                 let (file, line) = frame.location.map_or((None, None), |at| (at.file.map(shown), at.line));
-                let function = frame.function.and_then(|name| Some(shown(&name.demangle().ok()?)));
+                let function =
+                    frame.function.and_then(|name| Some(demangled(name.raw_name().ok()?.as_bytes())));
                 sources.push(Source { function, file, line });
             }
         }
@@ -144,8 +145,10 @@ fn symbol_at(symbols: &[Symbol], offset: u64) -> Option<&Symbol> {
     symbols[..after].last().filter(|(extent, _)| extent.contains(&offset))
 }
 
-fn demangled((_, name): &Symbol) -> String {
-    shown(&addr2line::demangle_auto(String::from_utf8_lossy(name), None))
+fn demangled(name: &[u8]) -> String {
+    let name = String::from_utf8_lossy(name);
+    // The demangler would take a C name such as `f` for a type.
+    shown(&if name.starts_with('_') { addr2line::demangle_auto(name, None) } else { name })
 }
 
 fn shown(name: &str) -> String {
@@ -185,4 +188,15 @@ fn debug_file(root: &Root, module: &Path, elf: &Elf, bytes: &[u8]) -> Option<(Pa
             .find(|(_, bytes)| crc32fast::hash(bytes) == u32::from_le_bytes(*checksum))
     };
     by_build_id().or_else(by_link)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_mangled_names_are_demangled() {
+        assert_eq!(
+            [&b"h"[..], b"Pi", b"_start", b"_Z1hi"].map(super::demangled),
+            ["h", "Pi", "_start", "h(int)"]
+        );
+    }
 }
