@@ -1,12 +1,13 @@
 //! The target as the fuzzing loop sees it.
 
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use collafl_tables::Survey;
 use forksrv::{
-    Comparer, Comparison, Config, Executor, Hit, Native, NativeRun, Observing, Outcome, Reset, TraceStats,
-    Tracer,
+    Comparer, Comparison, Config, Executor, Hit, Native, NativeRun, Observing, Outcome, Program, Reset,
+    TraceStats, Tracer,
 };
 
 use crate::coverage::CollidingMap;
@@ -94,13 +95,18 @@ pub struct LiveRunner {
     native: Native,
     /// With `--exit-at` the untouched binary may never end, whatever its input.
     ends_natively: bool,
+    /// The program's file and when it was changed, until it has been seen to differ.
+    build: Option<(PathBuf, SystemTime)>,
     /// Set to measure what collisions cost.
     pub colliding: Option<CollidingMap>,
 }
 
 impl LiveRunner {
     pub fn start(config: &Config) -> Result<Self> {
+        let program = Program::resolve(&config.target)?;
+        let file = program.root().on_host(program.path());
         Ok(Self {
+            build: modified(&file).map(|time| (file, time)),
             executor: Executor::start(config)?,
             native: Native::new(&config.target)?.without_observer(config.no_observer),
             comparer: None,
@@ -127,6 +133,10 @@ impl LiveRunner {
 /// Without coverage nothing solved would be kept, and without a sandbox two daemons would fight over one socket.
 fn suits_comparer(config: &Config) -> bool {
     config.tracer != Some(Tracer::None) && !runs_alone(&config.target)
+}
+
+fn modified(file: &Path) -> Option<SystemTime> {
+    file.metadata().and_then(|metadata| metadata.modified()).ok()
 }
 
 fn warn_of_no_comparer(error: &forksrv::Error) {
@@ -194,6 +204,13 @@ impl Runner for LiveRunner {
     }
 
     fn confirm(&mut self, input: &[u8], limit: Duration) -> Result<NativeRun> {
+        if let Some((file, _)) = self.build.take_if(|(file, time)| modified(file) != Some(*time)) {
+            tracing::warn!(
+                "{} has been replaced. The old build is still being fuzzed, and a crash that the new one lacks goes \
+                 to unconfirmed/. Run the same command again to fuzz the new one",
+                crate::text::path(file)
+            );
+        }
         self.executor.make_way();
         Ok(self.native.confirm(input, limit)?.run)
     }

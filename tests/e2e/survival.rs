@@ -213,6 +213,19 @@ fn a_rebuilt_target_is_noticed_and_calibrated_again() {
 }
 
 #[test]
+fn an_unconfirmed_crash_is_tried_again_in_each_session_and_saved_once() {
+    let campaign = Campaign::new(&["aaa"]);
+    let fuzz = || campaign.finish(&["-E", "1", "-t", "5000"], &sample("magic"), &["@@"]);
+    fuzz();
+    let shelf = campaign.out().join("default/unconfirmed");
+    fs::create_dir_all(&shelf).and_then(|()| fs::write(shelf.join("id:000000,sig:06"), "AFL")).unwrap();
+    for _ in 0..2 {
+        fuzz();
+        assert_eq!(["crashes", "unconfirmed"].map(|shelf| campaign.finds(shelf)), [[b"AFL"], [b"AFL"]]);
+    }
+}
+
+#[test]
 fn only_an_input_that_hangs_natively_is_saved_as_a_hang() {
     let campaign = Campaign::new(&["Late", "Hang", "aaa"]);
     campaign.finish(&["-E", "50", "-t", "200"], &sample("sluggish"), &["@@"]);

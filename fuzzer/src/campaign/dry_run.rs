@@ -88,7 +88,7 @@ impl<R: Runner> Campaign<'_, R> {
             let Some(input) = it.read(path, MAX_INPUT_LEN) else { return Ok(()) };
             // Saved hangs would each take the full ceiling.
             it.time_limit = it.settings.time_limit.settle(&it.opening.seed_times);
-            it.recall(*shelf, &input)?;
+            it.recall(*shelf, &input, Origin::Seed { name: path.file_name().unwrap_or_default() })?;
             it.tell(News::Opening(Step::Recalled(hash(&input))), &[])
         })?;
         if self.settings.until_crash && self.findings.has_crash && !self.reporter.is_fuzzing {

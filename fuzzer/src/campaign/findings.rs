@@ -308,12 +308,16 @@ impl<R: Runner> Campaign<'_, R> {
     }
 
     /// Runs a finding of an earlier session, so that its like is not saved again.
-    pub(super) fn recall(&mut self, shelf: Shelf, input: &[u8]) -> Result<()> {
+    pub(super) fn recall(&mut self, shelf: Shelf, input: &[u8], origin: Origin) -> Result<()> {
         // It was saved as the target got it, so it must not be processed again.
         let mutators = std::mem::take(&mut self.search.mutators);
-        let run = self.execute(input, self.time_limit);
+        let recalled = self.run_finding(shelf, input, origin);
         self.search.mutators = mutators;
-        match (shelf, run?.outcome) {
+        recalled
+    }
+
+    fn run_finding(&mut self, shelf: Shelf, input: &[u8], origin: Origin) -> Result<()> {
+        match (shelf, self.execute(input, self.time_limit)?.outcome) {
             (Shelf::Crashes, Outcome::Crashed(signal)) => {
                 self.tell(News::StillCrashes, &[])?;
                 self.note_failure(Failure::Crash(signal))?;
@@ -322,6 +326,11 @@ impl<R: Runner> Campaign<'_, R> {
             }
             (Shelf::Unconfirmed, Outcome::Crashed(signal)) => {
                 self.note_failure(Failure::Unconfirmed(signal))?;
+                // The target may have been another build then.
+                let _held = self.wait_for(Lock::Crashes)?;
+                if self.findings.crashes.is_distinct(signal, self.runner.hits()) {
+                    self.check_crash(input, signal, origin, false)?;
+                }
             }
             (Shelf::Crashes | Shelf::Hangs, Outcome::TimedOut) => _ = self.note_failure(Failure::Hang)?,
             (Shelf::Killed, _) => _ = self.note_failure(Failure::Kill)?,
