@@ -1,10 +1,13 @@
 /* Faults where its input says, and hides that from its exit status or recovers. It exits with 3 if it can. */
 #include "sample.h"
 
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 
@@ -125,6 +128,8 @@ int main(int argc, char **argv) {
         }
         WHEN("quote-rust") return dprintf(2, "bad line: thread 'main' panicked at a.rs:1:1\n"), 101;
         WHEN("quote-go") return fputs("fatal error: ", stderr), fputs("no goroutine here\n", stderr), 2;
+        WHEN("strict-prctl") if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT)) return 4;
+        WHEN("strict-seccomp") if (syscall(SYS_seccomp, SECCOMP_SET_MODE_STRICT, 0, 0)) return 4;
         WHEN("exit-86") return 86;
         WHEN("exit-23") return 23;
     }

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <stdint.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 
 static char *volatile block, *volatile early;
@@ -28,6 +29,19 @@ CASE(frees_the_middle, make(64); memset(block, 0, 64); free(block + thirteen + 3
 CASE(copies_one_past_and_leaks, make(13); memset(block, 1, thirteen + 1))
 CASE(overflows_early_block, early[thirteen] = 0)
 CASE(uses_moved, make(13); sink = !realloc(block, 14); sink = block[0])
+
+/* A pipe or a file that holds so many bytes. */
+static int holding(size_t length, int is_file) {
+    int ends[2];
+    CHECK(is_file ? (ends[0] = ends[1] = memfd_create("", 0)) >= 0 : pipe(ends) == 0);
+    CHECK(write(ends[1], (char[64]){0}, length) == (ssize_t)length);
+    lseek(ends[0], 0, SEEK_SET);
+    return ends[0];
+}
+CASE(sends_past, make(13); sink = write(STDOUT_FILENO, block, thirteen + 1))
+CASE(sends_freed, make(13); unmake(); sink = writev(STDOUT_FILENO, (struct iovec[]){{"a", 1}, {block, 1}}, 2))
+CASE(receives_past_from_a_pipe, make(16); sink = read(holding(17, 0), block, 64))
+CASE(receives_past_from_a_file, make(16); sink = read(holding(17, 1), block, 64))
 
 static void *churn(void *unused) {
     for (int size = 0; size < 200; size++) {
@@ -56,6 +70,8 @@ static OPAQUE void is_correct(void) {
         CHECK((block = memalign(alignment, 7)) && (uintptr_t)block % alignment == 0);
         free(block);
     }
+    make(16);
+    CHECK(read(holding(16, 0), block, 64) == 16 && read(holding(16, 1), block, 64) == 16);
     errno = 0;
     CHECK(!(block = calloc(thirteen << 60, 16)) && errno == ENOMEM);
     free(block = malloc(0));
@@ -100,6 +116,10 @@ int main(int argc, char **argv) {
     case 'i': copies_one_past_and_leaks(); break;
     case 'j': overflows_early_block(); break;
     case 'k': uses_moved(); break;
+    case 'l': sends_past(); break;
+    case 'm': sends_freed(); break;
+    case 'n': receives_past_from_a_pipe(); break;
+    case 'o': receives_past_from_a_file(); break;
 #ifdef UNUSUAL
     case 'w': crashes_on_its_own_protection(); break;
     case 'x': hoards_and_overflows(); break;

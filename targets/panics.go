@@ -2,6 +2,7 @@
 package main
 
 import (
+	"encoding/binary"
 	"io"
 	"os"
 	"sync"
@@ -18,6 +19,8 @@ func main() {
 		*nowhere = 1
 	case "fatal":
 		new(sync.Mutex).Unlock()
+	case "misuse":
+		binary.BigEndian.Uint64(input)
 	case "caught":
 		defer func() { recover() }()
 		*nowhere = 2

@@ -104,6 +104,14 @@ fn a_fault_that_the_program_recovers_from_is_none() {
 }
 
 #[test]
+fn a_program_may_lock_itself_in_before_it_crashes() {
+    assert_outcomes(
+        &target(sample("faults")),
+        &[("strict-prctl fault", SEGV), ("strict-seccomp fault", SEGV)],
+    );
+}
+
+#[test]
 fn an_exit_status_counts_only_when_it_is_named() {
     let mut target = target(sample("faults"));
     let mut cases = [
@@ -136,6 +144,8 @@ fn a_go_panic_counts_when_it_ends_the_process() {
     let Some((_work, target)) = build_with("go build -ldflags=-s -o panics.go") else { return };
     let [index, nil, fatal] = ["index", "nil", "fatal"].map(|input| (input, Crashed(0)));
     assert_eq!(assert_outcomes(&target, &[index, nil, fatal, ("caught", Exited(0)), ("exit", Exited(2))]), 3);
+    let misuse = Native::new(&target).unwrap().run(b"misuse", AMPLE_TIME, true).unwrap().bug().unwrap();
+    assert!(misuse.0.contains("panics.go:"), "the caller of encoding/binary is to blame: {misuse}");
 }
 
 #[test]

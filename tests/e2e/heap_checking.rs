@@ -12,7 +12,7 @@ use crate::support::sample::{MUSL, WITH_SYMBOLS, build, own_symbols, sample};
 use crate::triage::{bugs_in, text};
 
 /// An input, its error, and the function that makes it.
-const ERRORS: [(&str, &str, &str); 11] = [
+const ERRORS: [(&str, &str, &str); 15] = [
     ("a", "heap overflow (write)", "writes_one_past"),
     ("b", "heap overflow (read)", "reads_past"),
     ("c", "heap underflow (write)", "writes_before"),
@@ -24,6 +24,10 @@ const ERRORS: [(&str, &str, &str); 11] = [
     ("i", "heap overflow (write)", "copies_one_past_and_leaks"),
     ("j", "heap overflow (write)", "overflows_early_block"),
     ("k", "use after free (read)", "uses_moved"),
+    ("l", "heap overflow (read)", "sends_past"),
+    ("m", "use after free (read)", "sends_freed"),
+    ("n", "heap overflow (write)", "receives_past_from_a_pipe"),
+    ("o", "heap overflow (write)", "receives_past_from_a_file"),
 ];
 
 fn native(program: &Path) -> Native {
@@ -58,15 +62,20 @@ fn each_error_is_named_with_its_sites() {
             let run = heap_error(&native, input).unwrap_or_else(|| panic!("{program:?}: none in {input}"));
             let (crash, block) = (&run.crash, run.crash.block.as_ref().unwrap());
             assert_eq!(run.cause().unwrap().to_string(), kind, "{program:?}, {input}");
-            let is_by_canary = crash.instruction.is_none() && kind.ends_with("(write)");
-            if is_by_canary {
+            if culprit.starts_with("sends") || culprit.starts_with("receives") {
+                // musl's wrappers have no unwind tables, so a stale frame may come between.
+                assert!(
+                    crash.stack.chunks(1).any(|frame| function(frame).as_deref() == Some(culprit)),
+                    "{crash:?}"
+                );
+            } else if crash.instruction.is_none() && kind.ends_with("(write)") {
                 crate::support::skip("no debug registers, so the write to a canary is not located");
             } else {
                 assert_eq!(function(&crash.stack).unwrap(), culprit, "{program:?}: {crash:?}");
             }
             assert_eq!(function(&block.allocated_at).unwrap(), if input == "j" { "main" } else { "make" });
             let freed_by = match input {
-                "e" | "f" | "g" => Some("unmake"),
+                "e" | "f" | "g" | "m" => Some("unmake"),
                 "k" => Some(culprit),
                 _ => None,
             };
@@ -135,7 +144,7 @@ fn a_campaign_finds_the_errors_that_do_not_crash_and_triage_names_them() {
     }
     assert_eq!(campaign.count("heap_backlog"), 0);
     let saved: BTreeSet<u8> = campaign.finds("memory-errors").iter().map(|input| input[0]).collect();
-    assert_eq!(saved, BTreeSet::from(*b"abcdefijk"));
+    assert_eq!(saved, BTreeSet::from(*b"abcdefijklmno"));
 
     let bugs = bugs_in(&campaign.out());
     assert_eq!(bugs.len(), ERRORS.len(), "{bugs:#?}");

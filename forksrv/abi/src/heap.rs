@@ -1,5 +1,6 @@
 //! What the guarded allocator and the native runner agree on. `docs/heap-checking.md` has the design.
 
+use core::mem::offset_of;
 use core::ops::Range;
 
 use crate::layout::{ATTIC, PAGE};
@@ -79,6 +80,20 @@ impl Zone {
             *(if word(self.entry(middle)) <= address { &mut low } else { &mut high }) = middle;
         }
         (count > 0 && address < end).then(|| self.entry(low))
+    }
+
+    /// The same in any zone, with the block, if that is ready.
+    pub fn block_around(address: u64, mut word: impl FnMut(u64) -> u64) -> Option<(u64, Block)> {
+        let entry = Self::of(address)?.find(address, &mut word)?;
+        let mut field = |offset: usize| word(entry + offset as u64);
+        let block = Block {
+            slot: field(offset_of!(Block, slot)),
+            start: field(offset_of!(Block, start)),
+            size: field(offset_of!(Block, size)),
+            allocated_by: field(offset_of!(Block, allocated_by)),
+            freed_by: field(offset_of!(Block, freed_by)),
+        };
+        (block.start != 0).then_some((entry, block))
     }
 
     /// The canaries before a block and after it.

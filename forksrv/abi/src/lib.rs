@@ -2,6 +2,7 @@
 #![no_std]
 
 pub mod buckets;
+pub mod buffers;
 pub mod comparisons;
 pub mod context;
 pub mod conversation;

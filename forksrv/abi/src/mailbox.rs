@@ -90,6 +90,8 @@ pub struct Settings {
     pub input_is_stdin: bool,
     /// Whether descriptors 1 and 2 are `/dev/null`.
     pub output_is_null: bool,
+    /// Whether the target has the guarded allocator.
+    pub is_guarded: bool,
     /// Present if the input is a conversation, and no file.
     pub daemon: Option<Daemon>,
     /// The input file's absolute path, ending in a zero byte.

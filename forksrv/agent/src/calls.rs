@@ -3,13 +3,15 @@
 use linux_raw_sys::errno::{ENOSYS, EPERM};
 use linux_raw_sys::general::*;
 use linux_raw_sys::prctl::*;
+use ptfuzz_abi::buffers::Overrun;
 use ptfuzz_abi::context::Registers;
 use ptfuzz_abi::context::reg::{R8, R9, R10, RAX, RDI, RDX, RSI};
 use ptfuzz_abi::crash::STDERR;
+use ptfuzz_abi::mailbox::End;
 use ptfuzz_abi::obstacle::CallName;
 
 use crate::machine::fixed::registers;
-use crate::machine::kernel::{self, Reply, error, reply};
+use crate::machine::kernel::{self, Reply, Stop, error, reply};
 use crate::machine::user::{self, MICROS, NANOS, User};
 use crate::passthrough::Use::{Fd, Out, Plain};
 use crate::passthrough::Yields;
@@ -60,6 +62,14 @@ impl Agent {
     pub fn system_call(&mut self, call: &Call) -> Reply {
         if call.number == __NR_write && call.args[0] as u32 == STDERR {
             self.process.last_words.note_write(&mut User, call.args[1], call.args[2]);
+        }
+        // Whether a call that receives would get that far is left to the native run.
+        if self.settings.is_guarded
+            && !self.role.is_before_snapshot()
+            && Overrun::of(call.number, &call.args, &mut User).is_some()
+        {
+            self.end_process(End::Signalled(SIGSEGV as u8));
+            return Err(Stop::Replaced);
         }
         let served = self.serve_input(call).or_else(|| self.swallow_output(call));
         if let Some(reply) = served.or_else(|| self.serve_status(call)) {

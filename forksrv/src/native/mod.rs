@@ -7,6 +7,7 @@ mod debugger;
 mod fault;
 mod heap_check;
 mod output;
+mod overrun;
 mod tracer;
 mod waits;
 
@@ -213,7 +214,8 @@ impl Native {
     ) -> Result<(Ending, Option<Talk>), Error> {
         let [stdout, stderr] = writers.each_ref().map(|writer| Some(writer.as_fd()));
         let launch = Launch { stdout, stderr, steady, ..Launch::default() };
-        let mut instance = self.start(input, &launch, tracer::filter(steady))?;
+        let mut instance =
+            self.start(input, &launch, tracer::filter(steady, self.sandbox.guarded_end().is_some()))?;
         // The receiver outlives this thread.
         let _ = started.send(instance.kill_switch());
         let follow = |instance: &Instance| {

@@ -6,18 +6,23 @@ use std::rc::Rc;
 
 use hashbrown::{HashMap, HashSet};
 use linux_raw_sys::general::{
-    __NR_clock_nanosleep, __NR_futex, __NR_getrandom, __NR_nanosleep, __NR_read, __NR_rt_sigreturn,
-    __NR_timerfd_settime, __NR_write, FUTEX_CLOCK_REALTIME, FUTEX_PRIVATE_FLAG, FUTEX_WAIT_BITSET,
+    __NR_clock_nanosleep, __NR_futex, __NR_getrandom, __NR_nanosleep, __NR_prctl, __NR_read,
+    __NR_rt_sigreturn, __NR_seccomp, __NR_timerfd_settime, __NR_write, FUTEX_CLOCK_REALTIME,
+    FUTEX_PRIVATE_FLAG, FUTEX_WAIT_BITSET,
 };
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use ptfuzz_abi::buffers::{Overrun, PLAIN, RECEIVING, VECTORED};
 use ptfuzz_abi::crash::{LastWords, STDERR};
+use ptfuzz_abi::heap::{PACKED, PAGED};
 use ptfuzz_abi::identity::Identity;
 use ptfuzz_abi::steady::{RANDOM_DEVICES, Steady};
 
-use super::autopsy::{AddressSpace, Autopsy, Lead, Trail};
+use super::autopsy::{Access, AccessKind, AddressSpace, Autopsy, Lead, Trail};
 use super::fault::{Fault, Handler, is_caught};
+use super::overrun::has_received_too_much;
 use super::waits::{RealWait, skip_sleep, wait_for_deadline};
 use crate::sandbox::seccomp::{Action, Filter};
 use crate::sandbox::tracee::{CODE_SEGMENT_64, end_if_32_bit, steady_auxiliary_vector, wait_for};
@@ -29,8 +34,17 @@ const ENDING_CALLS: [i64; 4] = [libc::SYS_exit_group, libc::SYS_kill, libc::SYS_
 const ENDING_CALLS_32: [i64; 4] = [252, 37, 238, 270];
 
 /// Stops only the calls that the tracer answers or must know of.
-pub(super) fn filter(steady: bool) -> Filter {
+pub(super) fn filter(steady: bool, is_guarded: bool) -> Filter {
     let mut filter = Filter::new(Action::Allow);
+    // A process that has a filter cannot enter strict mode.
+    filter.when(__NR_seccomp, 0, libc::SECCOMP_SET_MODE_STRICT, Action::Pretend);
+    filter.when(__NR_prctl, 0, libc::PR_SET_SECCOMP as u32, Action::Trace);
+    if is_guarded {
+        filter.always(&VECTORED, Action::Trace);
+        for (call, zone) in PLAIN.into_iter().flat_map(|call| [(call, PAGED), (call, PACKED)]) {
+            filter.when_within(call, 1, zone.start..zone.start + zone.len, Action::Trace);
+        }
+    }
     filter.always(&Identity::CALLS, Action::Trace);
     filter.always(&[__NR_rt_sigreturn], Action::Trace);
     filter.when(__NR_write, 0, STDERR, Action::Trace);
@@ -74,6 +88,8 @@ struct Thread {
     /// Outermost first.
     handlers: Vec<Handler>,
     real_wait: Option<RealWait>,
+    /// That of the call under way, should it receive so much.
+    overrun: Option<Overrun>,
 }
 
 struct Tracer {
@@ -170,7 +186,10 @@ impl Tracer {
             return Ok(((!is_new).then_some(libc::PTRACE_CONT), 0));
         };
         match event {
-            0 if signal == libc::SIGTRAP | 0x80 => thread.on_return(pid)?,
+            0 if signal == libc::SIGTRAP | 0x80 => {
+                let overrun = thread.on_return(pid)?;
+                self.end_for_overrun(pid, overrun, AccessKind::Write)?;
+            }
             0 => {
                 let info = ptrace::getsiginfo(pid)?;
                 let fault = Fault::new(&info, ptrace::getregs(pid)?);
@@ -192,10 +211,12 @@ impl Tracer {
             // A stop signal holds the thread until SIGCONT, as it would untraced.
             libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => return Ok((Some(libc::PTRACE_LISTEN), 0)),
             libc::PTRACE_EVENT_SECCOMP => {
+                let overrun = if self.is_guarded { thread.check_buffers(pid)? } else { None };
                 thread.on_call(pid, self.is_daemon)?;
-                if thread.real_wait.is_some() {
+                if thread.real_wait.is_some() || thread.overrun.is_some() {
                     return Ok((Some(libc::PTRACE_SYSCALL), 0));
                 }
+                self.end_for_overrun(pid, overrun, AccessKind::Read)?;
             }
             libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK => {
                 let child = Pid::from_raw(ptrace::getevent(pid)? as i32);
@@ -235,6 +256,16 @@ impl Tracer {
         }
         Ok((Some(libc::PTRACE_CONT), 0))
     }
+
+    fn end_for_overrun(&mut self, pid: Pid, overrun: Option<Overrun>, kind: AccessKind) -> nix::Result<()> {
+        let Some((Overrun { address, .. }, thread)) = overrun.zip(self.threads.get(&pid)) else {
+            return Ok(());
+        };
+        let trail = &thread.process.borrow().trail;
+        let autopsy = Autopsy::of_overrun(pid, ptrace::getregs(pid)?, Access { kind, address }, trail);
+        self.crash.get_or_insert(Ending { outcome: Outcome::Crashed(libc::SIGABRT), autopsy });
+        kill(pid, Signal::SIGKILL)
+    }
 }
 
 impl Thread {
@@ -246,6 +277,7 @@ impl Thread {
             entering_handler: false,
             handlers: Vec::new(),
             real_wait: None,
+            overrun: None,
         }
     }
 
@@ -265,12 +297,23 @@ impl Thread {
         (if self.entering_handler { libc::PTRACE_SINGLESTEP } else { libc::PTRACE_CONT }, signal)
     }
 
-    fn on_return(&mut self, pid: Pid) -> nix::Result<()> {
+    /// Gives the overrun of a call that sends. That of one which receives has to wait for its result.
+    fn check_buffers(&mut self, pid: Pid) -> nix::Result<Option<Overrun>> {
+        let registers = ptrace::getregs(pid)?;
+        let number = registers.orig_rax as u32;
+        let mut overrun = Overrun::of(number, &arguments(&registers), &mut ProcessMemory(pid));
+        self.overrun = overrun.take_if(|_| RECEIVING.contains(&number));
+        Ok(overrun)
+    }
+
+    /// Gives the call's overrun, if it has come about.
+    fn on_return(&mut self, pid: Pid) -> nix::Result<Option<Overrun>> {
         let mut registers = ptrace::getregs(pid)?;
         if let Some((wait, steady)) = self.real_wait.take().zip(self.process.borrow_mut().steady.as_mut()) {
             wait.end(&mut registers, steady);
         }
-        ptrace::setregs(pid, registers)
+        ptrace::setregs(pid, registers)?;
+        Ok(self.overrun.take().filter(|&overrun| has_received_too_much(pid, overrun, &registers)))
     }
 
     fn on_call(&mut self, pid: Pid, is_daemon: bool) -> nix::Result<()> {
@@ -281,10 +324,10 @@ impl Thread {
             self.handlers.retain(|handler| handler.frame.address != registers.rsp.wrapping_sub(8));
             return Ok(());
         }
-        let args = [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9];
+        let args = arguments(&registers);
         let memory = &mut ProcessMemory(pid);
         let process = &mut *self.process.borrow_mut();
-        if number == __NR_write {
+        if number == __NR_write && args[0] as u32 == STDERR {
             process.last_words.note_write(memory, args[1], args[2]);
             return Ok(());
         }
@@ -294,16 +337,21 @@ impl Thread {
                 return ptrace::setregs(pid, registers);
             }
         }
-        let answer = self.identity.answer(number, &args, memory).or_else(|| {
-            let steady = process.steady.as_mut()?;
-            if number == __NR_futex {
-                return wait_for_deadline(steady, &args, memory);
-            }
-            if number == __NR_read && is_random_device(pid, args[0] as i32) {
-                return steady.answer(__NR_getrandom, &[args[1], args[2], 0, 0, 0, 0], memory);
-            }
-            steady.answer(number, &args, memory).or_else(|| skip_sleep(steady, number, &args, memory))
-        });
+        let is_strict_mode = number == __NR_prctl
+            && args[..2] == [libc::PR_SET_SECCOMP as u64, libc::SECCOMP_MODE_STRICT.into()];
+        let answer = is_strict_mode
+            .then_some(0)
+            .or_else(|| self.identity.answer(number, &args, memory))
+            .or_else(|| {
+                let steady = process.steady.as_mut()?;
+                if number == __NR_futex {
+                    return wait_for_deadline(steady, &args, memory);
+                }
+                if number == __NR_read && is_random_device(pid, args[0] as i32) {
+                    return steady.answer(__NR_getrandom, &[args[1], args[2], 0, 0, 0, 0], memory);
+                }
+                steady.answer(number, &args, memory).or_else(|| skip_sleep(steady, number, &args, memory))
+            });
         let Some(result) = answer else { return Ok(()) };
         // Call number -1 makes the kernel skip the call.
         (registers.orig_rax, registers.rax) = (u64::MAX, result as u64);
@@ -332,6 +380,10 @@ impl Thread {
         let reported = reported.then_some(Fault { signal: 0, address: None, registers });
         Ok(handled.map(|handler| handler.fault).or(direct).or(reported))
     }
+}
+
+fn arguments(registers: &libc::user_regs_struct) -> [u64; 6] {
+    [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9]
 }
 
 fn is_random_device(pid: Pid, fd: i32) -> bool {

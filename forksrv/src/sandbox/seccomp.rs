@@ -3,6 +3,7 @@
 //! A call that no rule names is allowed without a look at its arguments, so the kernel caches the verdict
 //! and skips the filter.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use libc::{
@@ -93,9 +94,26 @@ impl Filter {
 
     /// A rule for when the low half of argument `index`, under `mask`, is `value`.
     pub(crate) fn when_masked(&mut self, call: u32, index: u32, mask: u32, value: u32, action: Action) {
+        self.when_word(call, ARGS + 8 * index, mask, value, action);
+    }
+
+    /// A rule for when argument `index` lies in `range`, whose length is a power of two that divides its start.
+    /// A shorter one than 4 GiB counts as that long.
+    pub(crate) fn when_within(&mut self, call: u32, index: u32, range: Range<u64>, action: Action) {
+        let high = |word: u64| (word >> 32) as u32;
+        self.when_word(
+            call,
+            ARGS + 8 * index + 4,
+            !high(range.end - range.start - 1),
+            high(range.start),
+            action,
+        );
+    }
+
+    fn when_word(&mut self, call: u32, offset: u32, mask: u32, value: u32, action: Action) {
         let rule = [
             unless(BPF_JEQ, call, 5),
-            load(ARGS + 8 * index),
+            load(offset),
             statement(BPF_ALU | BPF_AND | BPF_K, mask),
             unless(BPF_JEQ, value, 1),
             verdict(action),

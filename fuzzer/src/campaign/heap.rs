@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::Result;
+use forksrv::Error::{InputNotRead, InputPathNotOpened};
 use forksrv::{Bug, GuardedEnd, NativeRun, Outcome};
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
@@ -176,7 +177,16 @@ impl<'c, R: Runner> Campaign<'c, R> {
             }
         }
         if let Err(error) = outcome {
-            warn!("heap checking ends here, since under its allocator {error:#}");
+            let why = match error.downcast_ref() {
+                // The usual advice is beside the point, since the campaign's own copy does read its input.
+                Some(InputNotRead { ending, .. } | InputPathNotOpened { ending, .. }) => {
+                    format!("the target {ending} before it read its input")
+                }
+                _ => format!("{error:#}"),
+            };
+            warn!(
+                "heap checking ends here, since under its allocator {why}; --no-heap-check saves the attempt"
+            );
             self.heap.checker = None;
         }
         self.now = self.runner.clock();

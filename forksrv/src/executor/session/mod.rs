@@ -115,6 +115,7 @@ impl Session {
             has_namespaces: sandbox.kind() == SandboxKind::Namespaces,
             input_is_stdin: sandbox.input_is_stdin(),
             output_is_null: config.output == Output::Discard,
+            is_guarded: sandbox.guarded_end().is_some(),
             daemon: describe_daemon(&config.target).map_err(Error::setup("find the socket's folder"))?,
             input_path: [0; _],
         };

@@ -1,7 +1,5 @@
 //! Names the errors that the guarded allocator stops a program for.
 
-use std::mem::offset_of;
-
 use nix::unistd::Pid;
 use ptfuzz_abi::heap::{Block, PAGED, Zone, notice};
 
@@ -24,23 +22,19 @@ pub enum Evidence {
     /// A canary that was found changed some time after the write.
     Canary,
     BadFree,
+    /// A system call's buffer.
+    Call(AccessKind),
 }
 
 fn block_around(pid: Pid, address: u64) -> Option<(u64, Block)> {
-    let word = |address| ProcessMemory(pid).word(address).unwrap_or(0);
-    let entry = Zone::of(address)?.find(address, word)?;
-    let field = |offset: usize| word(entry + offset as u64);
-    let block = Block {
-        slot: field(offset_of!(Block, slot)),
-        start: field(offset_of!(Block, start)),
-        size: field(offset_of!(Block, size)),
-        allocated_by: field(offset_of!(Block, allocated_by)),
-        freed_by: field(offset_of!(Block, freed_by)),
-    };
-    (block.start != 0).then_some((entry, block))
+    Zone::block_around(address, |address| ProcessMemory(pid).word(address).unwrap_or(0))
 }
 
 impl Offence {
+    pub fn of_call(pid: Pid, address: u64, access: AccessKind) -> Self {
+        Self { address, block: block_around(pid, address), evidence: Evidence::Call(access) }
+    }
+
     /// `None` if the fault is not the allocator's doing.
     pub fn behind(pid: Pid, fault: &Fault) -> Option<Self> {
         let (evidence, address) = match (fault.signal, fault.registers.rax) {
@@ -67,6 +61,7 @@ impl Offence {
             Evidence::BadFree if self.address == block.start && block.is_freed() => HeapError::DoubleFree,
             Evidence::BadFree => HeapError::InvalidFree,
             Evidence::Fault if block.pages().contains(&self.address) => HeapError::UseAfterFree(access),
+            Evidence::Call(_) if block.is_freed() => HeapError::UseAfterFree(access),
             _ if self.address < block.start => HeapError::Underflow(access),
             _ => HeapError::Overflow(access),
         }

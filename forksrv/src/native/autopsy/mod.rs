@@ -143,7 +143,16 @@ impl Autopsy {
 
     /// For a thread under the guarded allocator. `None` if `fault` is no heap error.
     pub fn of_heap_error(pid: Pid, fault: &Fault, trail: &Trail) -> Option<Self> {
-        let offence = Offence::behind(pid, fault)?;
+        Offence::behind(pid, fault).map(|offence| Self::of_offence(pid, &offence, fault, trail))
+    }
+
+    /// For a thread in a system call whose `access` is to no block of the program's.
+    pub fn of_overrun(pid: Pid, registers: libc::user_regs_struct, access: Access, trail: &Trail) -> Self {
+        let fault = Fault { signal: libc::SIGSEGV, address: Some(access.address), registers };
+        Self::of_offence(pid, &Offence::of_call(pid, access.address, access.kind), &fault, trail)
+    }
+
+    fn of_offence(pid: Pid, offence: &Offence, fault: &Fault, trail: &Trail) -> Self {
         AddressSpace::with(pid, |space| {
             let frames = space.walk(in_dwarf_order(&fault.registers)).frames;
             let mut autopsy = Self::plain(space, fault, &frames, None);
@@ -157,6 +166,12 @@ impl Autopsy {
             let (address, crash) = (offence.address, &mut autopsy.crash);
             if offence.evidence != Evidence::Fault {
                 crash.instruction = None;
+            }
+            if let Evidence::Call(kind) = offence.evidence {
+                crash.access = Some(Access { kind, address });
+                // The innermost frame is the C library's wrapper, also in a static program.
+                let callers = frames.get(1..).filter(|callers| !callers.is_empty()).unwrap_or(&frames);
+                autopsy.place = FaultPlace::of(place::culprits(callers, false));
             }
             if let Some((entry, block)) = offence.block {
                 let allocated = site(&trail.allocated, block.allocated_by);
@@ -178,7 +193,7 @@ impl Autopsy {
             }
             let access = crash.access.map_or(AccessKind::Execute, |access| access.kind);
             crash.cause = Some(Cause::Heap(offence.error(access)));
-            Some(autopsy)
+            autopsy
         })
     }
 }

@@ -56,11 +56,15 @@ impl FaultPlace {
     }
 }
 
+/// How the names start of the runtime's functions, and of those in the standard library that panic when misused.
+const GO_BYSTANDERS: &str = "panic( runtime. internal/ bytes. container/ encoding/binary. maps. math/bits. math/rand \
+    reflect. slices. sort. strconv. strings. sync. sync/ time. unicode/";
+
 /// A traceback gives each call as a line with the function and an indented one with its source.
 fn go_source(text: &str) -> Option<&str> {
     let lines = text.split_once("\ngoroutine ")?.1.lines();
     lines.clone().zip(lines.skip(1)).find_map(|(function, source)| {
-        let is_runtime = ["panic(", "runtime.", "internal/"].iter().any(|name| function.starts_with(name));
+        let is_runtime = GO_BYSTANDERS.split(' ').any(|name| function.starts_with(name));
         source.strip_prefix('\t').filter(|_| !is_runtime)?.split(" +0x").next()
     })
 }
