@@ -1,11 +1,12 @@
 /* One protocol, served in each of the ways that daemons do:  server STYLE SOCKET [SWITCH]...
  *
- * STYLE    blocking, select, poll, epoll, epoll-edge, threads, forks, pool, prefork, napping, or inetd (SOCKET is ignored)
+ * STYLE    blocking, select, poll, epoll, epoll-edge, threads, forks, pool, prefork, napping, relay, or inetd (SOCKET is ignored)
  * SOCKET   tcp:PORT, udp:PORT        every IPv4 address; tcp:PORT@ADDRESS binds one, IPv4 or IPv6
  *          tcp6:PORT, udp6:PORT      IPv6 only; tcp46:PORT and udp46:PORT take IPv4 as well
  *          unix:PATH, unixgram:PATH  a stream or datagram socket; a PATH that starts with @ is abstract
  *          systemd                   descriptor 3
- * SWITCH   background, pid=FILE, user=ID, log=FILE, options, timer (SIGALRM and timeouts), housekeeper (a thread)
+ * SWITCH   background, pid=FILE, user=ID, log=FILE, options, timer (SIGALRM and timeouts), housekeeper (a thread),
+ *          drowsy (the relay's worker sleeps long)
  *
  * A datagram socket is one client, which a style that has workers hands to one of them. */
 #include "server_protocol.h"
@@ -262,14 +263,31 @@ static void serve_prefork(void) {
                 serve_blocking();
 }
 
-/* Looks for messages between sleeps. */
+/* Looks for connections and messages between sleeps. */
 static void serve_napping(void) {
-    for (;;) {
-        struct client *client = accept_client(SOCK_NONBLOCK);
+    for (fcntl(listener, F_SETFL, O_NONBLOCK);;) {
+        struct client *client;
+        while (!(client = accept_client(SOCK_NONBLOCK)))
+            poll(NULL, 0, 60);
         while (serve_message(client) != CLOSED)
             usleep(10000);
         close_client(client);
     }
+}
+
+static struct client *_Atomic handed_over;
+
+static void *look_for_work(void *unused) {
+    for (;; usleep(given("drowsy") ? 200000 : 10000))
+        if (handed_over)
+            serve_client(handed_over), handed_over = NULL;
+    return unused;
+}
+
+/* Nothing wakes its worker. */
+static void serve_relay(void) {
+    for (start_thread(look_for_work, NULL);;)
+        handed_over = accept_client(0);
 }
 
 static void serve_inetd(void) { serve_client(open_client(0, 1, datagrams)); }
@@ -328,6 +346,7 @@ int main(int argc, char **argv) {
         {"blocking", serve_blocking}, {"select", serve_select},   {"poll", serve_poll},   {"epoll", serve_level},
         {"epoll-edge", serve_edge},   {"threads", serve_threads}, {"forks", serve_forks}, {"pool", serve_pool},
         {"prefork", serve_prefork},   {"inetd", serve_inetd},     {"napping", serve_napping},
+        {"relay", serve_relay},
     };
     for (size_t style = 0; argc > 2 && style < sizeof styles / sizeof *styles; style++) {
         if (strcmp(argv[1], styles[style].name))

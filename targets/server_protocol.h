@@ -3,6 +3,7 @@
  *   peer           "peer ADDRESS PORT"           bulk   a megabyte of dots
  *   quit           "bye", and the connection is closed
  *   spin           none, ever                    doze   "ok N", after a sleep; "doze long" takes 0.6 s
+ *   file           8 MiB by sendfile, "ok N"     more   waits for 8 more bytes, and says how many came
  *   HI, ID, GO     "ok N", but in this order on one connection the third faults
  *   anything else  "ok N"
  *
@@ -12,6 +13,8 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <poll.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 
 /* Whether spin, doze and bulk exist. A campaign spends most of its time on them. */
@@ -109,6 +112,13 @@ static enum served serve_message(struct client *client) {
             reply(client, message, sizeof message);
         return ANSWERED;
     }
+    if (SLOW_COMMANDS && !memcmp(message, "file", 4) && !client->datagrams) {
+        int file = memfd_create("", 0);
+        CHECK(ftruncate(file, 8 << 20) == 0 && sendfile(client->out, file, NULL, 9 << 20) == 8 << 20);
+        close(file);
+    }
+    if (SLOW_COMMANDS && !memcmp(message, "more", 4) && !client->datagrams)
+        number = recv(client->in, message, 8, MSG_WAITALL);
     if (!memcmp(message, "peer", 4))
         describe_peer(client, text);
     else

@@ -60,8 +60,27 @@ fn every_style_gives_each_message_its_reply(mode: Mode) {
     if !has_namespaces() {
         return;
     }
-    for style in STYLES.into_iter().chain(["napping"]) {
+    for style in STYLES.into_iter().chain(["napping", "relay"]) {
         check(&server("tcp:80", &format!("{style} tcp:80")), mode, true, &client_at("127.0.0.1"));
+    }
+}
+
+#[test]
+fn calls_that_the_kernel_would_hold_up_let_the_client_go_on() {
+    if !has_namespaces() {
+        return;
+    }
+    let mut executor = start(&server("tcp:80", "blocking tcp:80"), Mode::USUAL);
+    assert_eq!(talk(&mut executor, &["more", "12345", "678"]), (Outcome::Exited(0), "hello\nok 8\n".into()));
+    assert_eq!(talk(&mut executor, &["more", "123"]), (Outcome::Exited(0), "hello\nok 3\n".into()));
+    assert_eq!(talk(&mut executor, &["file", "HI", "ID", "GO"]).0, Outcome::Crashed(nix::libc::SIGSEGV));
+}
+
+#[test]
+fn a_worker_that_sleeps_long_gets_to_a_connection_that_is_left_open() {
+    if has_namespaces() {
+        let mut executor = start(&server("tcp:80", "relay tcp:80 drowsy"), Mode::USUAL);
+        assert_eq!(talk(&mut executor, &["HI"]), (Outcome::Exited(0), "hello\nok 1\n".into()));
     }
 }
 

@@ -90,7 +90,7 @@ impl Agent {
             __NR_read | __NR_pread64 if self.process.descriptors.random.contains(a as i32) => {
                 self.modelled(&Call { number: __NR_getrandom, args: [b, c, 0, 0, 0, 0] })
             }
-            __NR_write | __NR_writev | __NR_sendto => {
+            __NR_write | __NR_writev | __NR_sendto | __NR_sendmsg | __NR_sendfile => {
                 self.write_in_pieces(call).unwrap_or_else(|| self.pass_by_table(call))
             }
 

@@ -44,6 +44,8 @@ pub struct Conversation {
     unsent: Option<&'static [u8]>,
     later: Option<&'static [u8]>,
     sleeps: u8,
+    /// Whether the daemon has not closed a connection on which the client has finished.
+    pub(super) is_left_open: bool,
 }
 
 impl Conversation {
@@ -54,6 +56,10 @@ impl Conversation {
     pub(super) fn allow_sleep(&mut self) -> bool {
         self.sleeps = self.sleeps.saturating_add(1);
         self.sleeps <= MAX_SLEEPS
+    }
+
+    pub(super) fn renew_sleeps(&mut self) {
+        self.sleeps = self.sleeps.min(MAX_SLEEPS - SLEEPS_PER_MESSAGE);
     }
 
     fn next_message(&mut self) -> Option<&'static [u8]> {
@@ -142,10 +148,10 @@ impl Agent {
             return true;
         }
         if self.process.conversation.step == Step::End {
+            self.process.conversation.is_left_open = heard == Heard::Nothing && endpoint.kind != SOCK_DGRAM;
             return false;
         }
-        let sleeps = &mut self.process.conversation.sleeps;
-        *sleeps = (MAX_SLEEPS - SLEEPS_PER_MESSAGE).min(*sleeps);
+        self.process.conversation.renew_sleeps();
         if heard == Heard::Nothing && self.send_next(fd, &endpoint) {
             return true;
         }

@@ -38,6 +38,8 @@ pub struct Daemon {
     client: Client,
     inetd: Option<Inetd>,
     pub member: Member,
+    /// A thread that has looked at the socket without waiting. Its sleeps count as waits for it.
+    pub poller: Option<u32>,
     warm_ups: u32,
     idle_turns: u32,
 }
@@ -52,15 +54,16 @@ impl Agent {
         self.is_daemon() && self.process.conversation.step == Step::Connect && !self.wait().is_dormant
     }
 
-    /// Notes that the running thread waits for `fd`.
-    pub fn note_awaited(&mut self, fd: i32) {
+    /// Notes that the running thread waits for `fd`, and tells whether that is the socket.
+    pub fn note_awaited(&mut self, fd: i32) -> bool {
         let Some(found) = self.settings.daemon.and_then(|daemon| Endpoint::of(fd, &daemon.socket)) else {
-            return;
+            return false;
         };
         self.wait().on_socket = true;
         if self.daemon.endpoint.is_none_or(|known| known.is_ipv6()) {
             self.daemon.endpoint = Some(found);
         }
+        true
     }
 
     fn awaits_socket(&mut self) -> bool {
@@ -85,7 +88,7 @@ impl Agent {
                 return Ok(());
             }
         }
-        if self.converse() {
+        if self.converse() || self.wake_sleepers() {
             self.threads.note_work();
             return Ok(());
         }
@@ -103,6 +106,23 @@ impl Agent {
             self.jump_to(end);
         }
         may_skip
+    }
+
+    /// A connection that is still open after the client's end may be waiting for a thread that looks for work
+    /// between long sleeps. Tells whether there is any that this run has not woken yet.
+    fn wake_sleepers(&mut self) -> bool {
+        if !self.process.conversation.is_left_open {
+            return false;
+        }
+        let waits = self.threads.all().iter_mut().filter_map(|thread| thread.call.as_mut());
+        let mut woken = 0;
+        for wait in waits.filter(|wait| wait.is_sleep && wait.is_dormant) {
+            (wait.is_dormant, woken) = (false, woken + 1);
+        }
+        if woken > 0 {
+            self.process.conversation.renew_sleeps();
+        }
+        woken > 0
     }
 
     fn on_idle_while_starting(&mut self) -> Result<(), Stop> {
@@ -134,9 +154,11 @@ impl Agent {
         if mailbox().roster.has_snapshot.swap(1, Relaxed) != 0 {
             roster::park();
         }
-        // Housekeeping that is asleep now stays so in every run.
+        // Housekeeping that is asleep now stays so in every run. A thread that never sleeps long looks for work.
+        let soon = self.now() + LULL;
         for wait in self.threads.all().iter_mut().filter_map(|thread| thread.call.as_mut()) {
-            wait.is_dormant = wait.deadline.is_some() || wait.on_socket;
+            let polls = wait.is_sleep && (wait.on_socket || wait.deadline.is_some_and(|end| end < soon));
+            wait.is_dormant = !polls && (wait.deadline.is_some() || wait.on_socket);
         }
         self.take_over_from_inetd();
         self.process.descriptors.find_logs();

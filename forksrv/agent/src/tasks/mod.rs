@@ -7,6 +7,7 @@ mod ids;
 mod leftovers;
 mod processes;
 mod threads;
+mod transfers;
 mod waiting;
 
 pub use cloning::clone_process;

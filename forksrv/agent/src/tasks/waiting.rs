@@ -4,20 +4,18 @@
 use core::time::Duration;
 
 use linux_raw_sys::general::*;
-use linux_raw_sys::net::{MSG_DONTWAIT, SO_TYPE, SOCK_STREAM, SOL_SOCKET};
 
 use super::Wait;
+use crate::Agent;
 use crate::calls::Call;
-use crate::daemon::socket_option;
-use crate::files::{each_vector, each_watch, file_type};
+use crate::files::each_watch;
 use crate::machine::kernel::{Argument, Reply, Stop};
 use crate::machine::user::{self, NANOS};
 use crate::memory::prepare_write;
-use crate::passthrough::{Use, Yields};
-use crate::{Agent, Role};
+use crate::passthrough::Use;
 
 /// How long to leave the core to other processes before looking again.
-const NAP: Duration = Duration::from_micros(50);
+pub(super) const NAP: Duration = Duration::from_micros(50);
 
 /// `fd_set`s up to this many words are put back between attempts.
 const SET_WORDS: usize = 16;
@@ -25,17 +23,6 @@ const SET_WORDS: usize = 16;
 /// A timeout in milliseconds, where a negative one is none.
 fn milliseconds(timeout: u64) -> Option<Duration> {
     u64::try_from(timeout as i32).ok().map(Duration::from_millis)
-}
-
-/// Whether `call` waits until `fd` is ready.
-fn may_wait(call: &Call, fd: i32) -> Result<bool, Stop> {
-    let message_flags = match call.number {
-        __NR_recvfrom | __NR_sendto | __NR_recvmmsg | __NR_sendmmsg => call.args[3],
-        __NR_recvmsg | __NR_sendmsg => call.args[2],
-        _ => 0,
-    };
-    Ok(message_flags as u32 & MSG_DONTWAIT == 0
-        && syscall!(__NR_fcntl, fd, F_GETFL)? as u32 & O_NONBLOCK == 0)
 }
 
 impl Agent {
@@ -110,9 +97,16 @@ impl Agent {
         self.end_if_left_idle(next.is_some());
     }
 
+    /// Notes that the call under way waits for nothing but time.
+    fn note_sleep(&mut self) {
+        let has_polled = self.daemon.poller == Some(self.threads.current().id);
+        let wait = self.wait();
+        (wait.is_sleep, wait.on_socket) = (true, has_polled);
+    }
+
     pub fn sleep(&mut self, clock: i32, flags: u32, request: u64, remaining: u64) -> Reply {
         let request = user::read::<u64>(request).map_err(Stop::from).and(user::read_time(request, NANOS))?;
-        self.wait().is_sleep = true;
+        self.note_sleep();
         if flags & TIMER_ABSTIME != 0 {
             return self.block_for(request.map(|end| end.saturating_sub(self.process.steady.peek(clock))));
         }
@@ -122,68 +116,6 @@ impl Agent {
             user::write_optional(remaining, &user::time_fields(left, NANOS))?;
         }
         result
-    }
-
-    /// Blocks the call under way if the kernel would, and so hold up the other threads or outlast the run.
-    pub fn await_descriptor(&mut self, call: &Call, fd: i32, reading: bool) -> Result<(), Stop> {
-        let alone = self.may_block();
-        if alone && self.role != Role::Child && !self.process.timers.has_descriptor(fd) {
-            return Ok(());
-        }
-        let mut entry = pollfd { fd, events: if reading { POLLIN } else { POLLOUT } as i16, revents: 0 };
-        let is_ready = |entry: &mut pollfd, patience: Duration| {
-            syscall!(__NR_ppoll, entry, 1, &mut user::time_fields(patience, NANOS), 0).map(|ready| ready != 0)
-        };
-        if is_ready(&mut entry, Duration::ZERO)?
-            || !may_wait(call, fd)?
-            || alone && is_ready(&mut entry, 4 * NAP)?
-        {
-            return Ok(());
-        }
-        if self.seeks_socket() {
-            self.note_awaited(fd);
-        }
-        self.wait().on_others = true;
-        Err(Stop::Block)
-    }
-
-    /// Answers a write that a pipe or stream socket may have no room for. The kernel would wait for the reader,
-    /// which may be another thread, so the bytes go in pieces that fit.
-    pub fn write_in_pieces(&mut self, call: &Call) -> Option<Reply> {
-        let (fd, [_, bytes, len, flags, ..]) = (call.args[0] as i32, call.args);
-        let each_buffer = |transfer: &mut dyn FnMut(u64, u64) -> Reply| match call.number {
-            __NR_writev => each_vector(bytes, len, transfer),
-            _ => transfer(bytes, len),
-        };
-        if self.may_block() || each_buffer(&mut |_, len| Ok(len)).ok()? <= PIPE_BUF.into() {
-            return None;
-        }
-        let is_stream =
-            || socket_option(fd, SOL_SOCKET, SO_TYPE) == Some(SOCK_STREAM) || file_type(fd) == Some(S_IFIFO);
-        if !may_wait(call, fd).ok()? || !is_stream() {
-            return None;
-        }
-        let mut skipped = self.wait().written;
-        let result = each_buffer(&mut |start, len| {
-            let mut done = skipped.min(len);
-            skipped -= done;
-            while done < len {
-                let args =
-                    [fd as u64, start.wrapping_add(done), (len - done).min(PIPE_BUF.into()), flags, 0, 0];
-                let number = if call.number == __NR_sendto { __NR_sendto } else { __NR_write };
-                let written = self.pass(&Call { number, args }, &[Use::Sink], Yields::Value)?;
-                done += written;
-                self.wait().written += written;
-                self.threads.note_work();
-            }
-            Ok(len)
-        });
-        // Whatever ends the call early, it has written that much.
-        let is_cut_short = result.is_err() && (result != Err(Stop::Block) || self.next_signal().is_some());
-        Some(match self.wait().written {
-            written @ 1.. if is_cut_short => Ok(written),
-            _ => result,
-        })
     }
 
     /// Finishes an attempt that has found `ready` descriptors.
@@ -199,11 +131,14 @@ impl Agent {
             Some(unit) => self.wait_with_mask(mask).and(user::read_time(timeout, unit))?,
             None => milliseconds(timeout),
         };
+        if count as u32 == 0 {
+            self.note_sleep();
+        }
         prepare_write(entries, u64::from(count as u32) * size_of::<pollfd>() as u64);
         if self.seeks_socket() {
             let fds = (0..u64::from(count as u32))
                 .map_while(|index| user::read::<i32>(entries.wrapping_add(8 * index)).ok());
-            fds.for_each(|fd| self.note_awaited(fd));
+            fds.for_each(|fd| _ = self.note_awaited(fd));
         }
         self.ready_or_block(syscall!(__NR_poll, entries, count, 0)?, timeout)
     }
@@ -216,6 +151,9 @@ impl Agent {
         }
         let timeout = user::read_time(timeout_at, ticks_per_second)?;
         let count = (count as i32).min(64 * SET_WORDS as i32);
+        if count == 0 {
+            self.note_sleep();
+        }
         let len = count.max(0).unsigned_abs().div_ceil(64) as usize * 8;
         let addresses = [reading, writing, failing];
         let mut sets = [[0_u64; SET_WORDS]; 3];
@@ -226,7 +164,7 @@ impl Agent {
         if self.seeks_socket() {
             (0..count)
                 .filter(|&fd| reading[fd as usize / 64] >> (fd % 64) & 1 != 0)
-                .for_each(|fd| self.note_awaited(fd));
+                .for_each(|fd| _ = self.note_awaited(fd));
         }
         let ready = syscall!(__NR_select, count, reading, writing, failing, &mut [0_u64; 2])?;
         let ready = self.ready_or_block(ready, timeout)?;
@@ -249,7 +187,7 @@ impl Agent {
         self.pass_only(call, &[Use::Fd])?;
         prepare_write(events, u64::from(most as u32) * size_of::<epoll_event>() as u64);
         if self.seeks_socket() {
-            each_watch(fd as i32, |watched, _| self.note_awaited(watched));
+            each_watch(fd as i32, |watched, _| _ = self.note_awaited(watched));
         }
         self.ready_or_block(syscall!(__NR_epoll_wait, fd, events, most, 0)?, milliseconds(timeout))
     }

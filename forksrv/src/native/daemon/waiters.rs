@@ -23,6 +23,17 @@ pub(super) fn all_waiting(census: &Census) -> Option<Vec<Waiter>> {
     pass().filter(|first| !first.is_empty() && pass().as_ref() == Some(first))
 }
 
+/// `call` is a number and the arguments in hex. `select` and `poll` with no descriptors are sleeps too.
+fn is_sleep(call: &str) -> bool {
+    let mut words = call.split(' ');
+    match words.next().and_then(|number| number.parse().ok()) {
+        Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep) => true,
+        Some(libc::SYS_select | libc::SYS_pselect6) => words.next() == Some("0x0"),
+        Some(libc::SYS_poll | libc::SYS_ppoll) => words.nth(1) == Some("0x0"),
+        _ => false,
+    }
+}
+
 impl Waiter {
     fn look_at(thread: PathBuf) -> Option<Self> {
         // A thread that is preempted on its way to sleep has the state S too, but here it shows as running.
@@ -38,9 +49,8 @@ impl Waiter {
             "Z" => status.number("TracerPid")? == 0 || status.number("Threads")? > 1,
             _ => false,
         };
-        let call = call.split(' ').next().and_then(|number| number.parse().ok());
         waits.then_some(Self {
-            sleeps: matches!(call, Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep)),
+            sleeps: is_sleep(&call),
             switches: status.number("voluntary_ctxt_switches")?
                 + status.number("nonvoluntary_ctxt_switches")?,
             thread,
