@@ -12,9 +12,11 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -36,6 +38,7 @@ static char read_into[2 * PAGE];
 static char *block, *next_block, *program_break, *stack_top;
 static char *written, *unmapped, *protected, *unprotected, *discarded, *replaced, *moved, *shared, *wiped;
 static int closed_fd, replaced_fd, seeking_fd, flagged_fd, pipe_fds[2], lowest_fd, host_folder, nameless[3];
+static int locked[2], unlocked, signal_fd;
 static char folder[PATH_MAX], start_folder[PATH_MAX], moved_input[PATH_MAX], *input_path, *own_name;
 static struct rlimit file_limit;
 static timer_t timer;
@@ -129,6 +132,16 @@ static bool is_unmarked(int at, const char *path) {
     return fd >= 0 && read(fd, &word, sizeof word) >= 0 && close(fd) == 0 && word != MARK;
 }
 static bool is_empty(int fd) { return pread(fd, &(char){0}, 1, 0) == 0; }
+static bool can_flock(const char *name) {
+    int fd = open(own(name), O_RDONLY);
+    bool can = flock(fd, LOCK_EX | LOCK_NB) == 0;
+    return close(fd) == 0 && can;
+}
+/* A lock of the open file meets the process's own, which `F_TEST` would report only if it were another's. */
+static bool holds_lockf(int fd) {
+    struct flock range = {.l_type = F_WRLCK};
+    return fcntl(fd, F_OFD_GETLK, &range) == 0 && range.l_type == F_WRLCK && lockf(fd, F_TEST, 0) == 0;
+}
 static bool is_mode_writable(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 && status.st_mode & S_IWUSR;
@@ -175,6 +188,11 @@ static union {
     X(fd_flags, fcntl(flagged_fd, F_GETFD) == 0, !fcntl(flagged_fd, F_SETFD, FD_CLOEXEC)) \
     X(fd_status, !(fcntl(flagged_fd, F_GETFL) & O_NONBLOCK), !fcntl(flagged_fd, F_SETFL, O_NONBLOCK)) \
     X(fd_closed, is_regular(closed_fd), !close(closed_fd)) \
+    X(flock_taken, can_flock("unlocked"), !flock(unlocked, LOCK_EX)) \
+    X(flock_released, !can_flock("flocked"), !flock(locked[0], LOCK_UN)) \
+    X(lockf_released, holds_lockf(locked[1]), !lockf(locked[1], F_ULOCK, 0)) \
+    X(signalfd_pending, poll(&(struct pollfd){signal_fd, POLLIN, 0}, 1, 0) == 0, \
+      !kill(getpid(), SIGURG) && poll(&(struct pollfd){signal_fd, POLLIN, 0}, 1, 0) == 1) \
     X(pipe_content, poll(&(struct pollfd){pipe_fds[0], POLLIN, 0}, 1, 0) == 0, write(pipe_fds[1], "", 1) == 1) \
     X(signal_handler, is_default(SIGUSR1), signal(SIGUSR1, on_signal) != SIG_ERR) \
     X(signal_fault_handler, is_default(SIGSEGV), signal(SIGSEGV, on_signal) != SIG_ERR) \
@@ -242,6 +260,12 @@ static void prepare_files(void) {
     CHECK(lseek(seeking_fd, 2, SEEK_SET) == 2 && pipe(pipe_fds) == 0);
     CHECK((nameless[0] = open(own("unlinked"), O_RDWR | O_CREAT, 0600)) >= 0 && unlink(own("unlinked")) == 0);
     CHECK((nameless[1] = open(folder, O_RDWR | O_TMPFILE, 0600)) >= 0 && (nameless[2] = memfd_create("", 0)) >= 0);
+    CHECK((unlocked = open(own("unlocked"), O_RDWR | O_CREAT, 0600)) >= 0);
+    CHECK(flock(locked[0] = open(own("flocked"), O_RDWR | O_CREAT, 0600), LOCK_SH) == 0);
+    CHECK(lockf(locked[1] = open(own("lockfed"), O_RDWR | O_CREAT, 0600), F_LOCK, 0) == 0);
+    sigset_t urgent;
+    CHECK(block_signal(SIGURG) && !sigemptyset(&urgent) && !sigaddset(&urgent, SIGURG));
+    CHECK((signal_fd = signalfd(-1, &urgent, 0)) >= 0);
     lowest_fd = lowest_free_fd();
 }
 

@@ -9,6 +9,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tempfile::TempDir;
 
+use crate::support::daemons::has_namespaces;
 use crate::support::folder;
 use crate::support::mode::Mode;
 use crate::support::run::{DELIVERIES, Run, Subject};
@@ -94,6 +95,23 @@ fn no_mixture_of_states_survives(mode: Mode) {
             let run = Run::of(&mut executor, &input);
             assert_eq!(run.outcome, Outcome::Exited(input.len() as u8), "{input:?}: {}", run.stderr_text());
         }
+    }
+}
+
+#[test]
+fn what_outlives_a_worker_costs_a_new_start() {
+    if !has_namespaces() {
+        return;
+    }
+    let subject = Subject::new(sample("lasting"), &[]);
+    for input in *b"suqmf" {
+        let mut executor = subject.start(Mode::USUAL);
+        for _ in 0..3 {
+            let run = Run::of(&mut executor, &[input]);
+            assert_eq!(run.outcome, Outcome::Exited(0), "{}", run.stderr_text());
+        }
+        let obstacle = executor.restores().main_obstacle().unwrap();
+        assert_eq!(obstacle.starts_with("restart"), input != b'u', "{obstacle}");
     }
 }
 

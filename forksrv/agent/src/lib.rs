@@ -19,6 +19,7 @@ mod cycles;
 mod daemon;
 mod files;
 mod fuzzer;
+mod ipc;
 mod memory;
 mod passthrough;
 mod proceed;

@@ -9,7 +9,7 @@ use crate::daemon::socket_option;
 use crate::machine::kernel::{Reply, Stop, error};
 use crate::machine::user;
 use crate::memory::prepare_write;
-use crate::{Agent, files, memory};
+use crate::{Agent, files, ipc, memory};
 
 /// What a call does with an argument.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,7 +81,7 @@ fn signature(number: u32) -> Option<(&'static [Use], Yields)> {
         __NR_sendfile => &[Sink, Source, Out(8)],
         __NR_copy_file_range | __NR_splice => &[Source, Out(8), Sink, Out(8)],
         __NR_lseek | __NR_fsync | __NR_fdatasync | __NR_syncfs | __NR_sync_file_range | __NR_fadvise64
-        | __NR_readahead | __NR_flock => &[Fd],
+        | __NR_readahead => &[Fd],
         __NR_fstat => &[Fd, STAT],
         __NR_fstatfs => &[Fd, Out(120)],
         __NR_fgetxattr => &[Fd, Plain, OutBuffer],
@@ -151,6 +151,7 @@ impl Agent {
             }
             __NR_bind | __NR_connect => self.bind_or_connect(call),
             __NR_epoll_ctl => self.epoll_ctl(call),
+            __NR_flock => self.lock(call),
             number => match signature(number) {
                 Some((uses, yields)) => self.pass(call, uses, yields),
                 None => self.pass_unknown(call),
@@ -163,6 +164,9 @@ impl Agent {
         if self.snapshot.is_some() {
             self.materialize_input()?;
             memory::stop_tracking();
+        }
+        if ipc::is_changed_by(call) {
+            self.taint();
         }
         call.forward()
     }

@@ -81,8 +81,11 @@ impl Agent {
         if self.is_daemon() {
             Member::found();
         }
-        if self.snapshot.as_ref().is_some_and(|snapshot| !snapshot.inherited.channels.rewind()) {
-            fuzzer::ask(Event::Tainted(Obstacle::Files));
+        if let Some(Snapshot { inherited, .. }) = &self.snapshot {
+            if !inherited.channels.rewind() {
+                fuzzer::ask(Event::Tainted(Obstacle::Files));
+            }
+            inherited.reset_locks();
         }
         let order = Order::decode(fuzzer::ask(Event::Ready { last_worker }));
         if order.restore_in_place {
@@ -136,6 +139,7 @@ impl Agent {
         self.threads.restore();
         point_at_entries();
         self.in_cache = None;
+        self.process.signals.reset_kernels_share();
         signals::discard_incoming();
         self.arm_timers();
         // It has touched the file before a snapshot point that the user chose.

@@ -70,7 +70,7 @@ impl Restores {
             Obstacle::Memory => "changes to memory cannot be undone".into(),
             Obstacle::WorkerDied => "the target was killed".into(),
             Obstacle::SharedObject(call) => {
-                format!("restart: {} changes a pipe or socket from before the snapshot", name(call))
+                format!("restart: {} changes a pipe, socket or the like that outlives a run", name(call))
             }
             Obstacle::Files => "restart: changes to files cannot be undone".into(),
             Obstacle::ServerLost => "restart: the fork server was lost".into(),

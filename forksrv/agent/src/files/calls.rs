@@ -121,7 +121,14 @@ impl Agent {
         match file_type(fd) {
             Some(S_IFREG | S_IFDIR) => self.announce_change(fd, &[]),
             Some(S_IFCHR) | None => {}
-            Some(_) => drop(fuzzer::ask(Event::Tainted(Obstacle::SharedObject(Call::current().name())))),
+            Some(_) => self.taint(),
+        }
+    }
+
+    /// Has the target started again after this run, since the call under way changes what the snapshot holds too.
+    pub fn taint(&self) {
+        if !self.role.is_before_snapshot() {
+            fuzzer::ask(Event::Tainted(Obstacle::SharedObject(Call::current().name())));
         }
     }
 
@@ -248,14 +255,23 @@ impl Agent {
             }
             F_SETFL => self.set_status_flags(call),
             F_GETLK | F_OFD_GETLK => self.pass(call, &[Fd, Plain, Out(32)], Yields::Value),
-            // Closing a descriptor releases the locks on its file.
-            F_SETLK | F_SETLKW | F_OFD_SETLK | F_OFD_SETLKW => {
-                self.process.descriptors.replaced.set(fd, true);
+            F_SETLK | F_SETLKW | F_OFD_SETLK | F_OFD_SETLKW => self.lock(call),
+            F_SETPIPE_SZ => self.pass(call, &[ChangedFd], Yields::Value),
+            F_ADD_SEALS => {
+                if self.process.descriptors.is_inherited(fd) {
+                    self.taint();
+                }
                 self.pass(call, &[Fd], Yields::Value)
             }
-            F_SETPIPE_SZ | F_ADD_SEALS => self.pass(call, &[ChangedFd], Yields::Value),
             _ => self.pass_only(call, &[Fd]).and_then(|()| self.pass_unknown(call)),
         }
+    }
+
+    /// Takes or releases a lock. One on a file that the run has opened goes when that is closed.
+    pub fn lock(&mut self, call: &Call) -> Reply {
+        let descriptors = &mut self.process.descriptors;
+        descriptors.has_locked |= descriptors.is_inherited(call.args[0] as i32);
+        self.pass(call, &[Fd], Yields::Value)
     }
 
     fn set_status_flags(&mut self, call: &Call) -> Reply {

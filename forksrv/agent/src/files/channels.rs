@@ -122,7 +122,9 @@ impl Channels {
         let mut channels = Self { open, is_idle, ..Self::default() };
         for fd in open.iter() {
             channels.ports.set(fd, is_empty_port(fd));
+            // What a `signalfd` reads belongs to the process.
             let is_member = channels.ports.contains(fd)
+                || is_a(fd, b"anon_inode:[signalfd]")
                 || is_a(fd, b"anon_inode:[eventpoll]") && channels.add_epoll_set(fd)
                 || is_a(fd, b"anon_inode:[eventfd]")
                     && Counter::capture(fd)
@@ -205,7 +207,7 @@ impl Channels {
 }
 
 /// With its zero byte.
-fn proc_path(folder: &str, fd: i32) -> ArrayString<32> {
+pub fn proc_path(folder: &str, fd: i32) -> ArrayString<32> {
     let mut path = ArrayString::new();
     let _ = write!(path, "/proc/self/{folder}/{fd}\0");
     path

@@ -85,6 +85,8 @@ pub struct Descriptors {
     /// The snapshot's that this run has closed, replaced or given other flags.
     pub replaced: FdSet,
     pub file_context_changed: bool,
+    /// Whether this run has taken or released a lock through one of the snapshot's.
+    pub has_locked: bool,
 }
 
 impl Descriptors {
@@ -106,6 +108,7 @@ impl Descriptors {
             changed: none,
             replaced: none,
             file_context_changed: false,
+            has_locked: false,
         }
     }
 

@@ -5,6 +5,7 @@ use linux_raw_sys::general::*;
 
 use super::channels::Channels;
 use super::descriptors::{Descriptors, FIRST_HIDDEN, FdSet, LAST_SPARE, hidden_copy, move_out_of_sight};
+use super::locks::Locks;
 use crate::fail;
 
 const MAX_INHERITED: usize = LAST_SPARE as usize + 1 - FIRST_HIDDEN as usize;
@@ -31,6 +32,7 @@ impl Entry {
 pub struct Inherited {
     entries: ArrayVec<Entry, MAX_INHERITED>,
     pub channels: Channels,
+    locks: Locks,
     directory: Option<u64>,
     umask: u64,
 }
@@ -61,7 +63,23 @@ impl Inherited {
         let directory = syscall!(__NR_open, c".", O_PATH).and_then(move_out_of_sight).ok();
         let umask = syscall!(__NR_umask, 0).unwrap_or(0);
         let _ = syscall!(__NR_umask, umask);
-        Self { entries, channels, directory, umask }
+        let mut inherited = Self { entries, channels, locks: Locks::default(), directory, umask };
+        for file in Self::files(&inherited.entries) {
+            inherited.locks.capture(file);
+        }
+        Self::files(&inherited.entries).for_each(Locks::release);
+        inherited
+    }
+
+    /// The hidden copies of those that can be locked.
+    fn files(entries: &[Entry]) -> impl Iterator<Item = u64> {
+        entries.iter().filter(|entry| entry.offset.is_some()).map(|entry| entry.spare)
+    }
+
+    /// Gives a worker the snapshot's locks, and no others on its files.
+    pub fn reset_locks(&self) {
+        Self::files(&self.entries).for_each(Locks::release);
+        self.locks.acquire();
     }
 
     /// Undoes, from the server, what a worker did to the open files that the two share.
@@ -85,6 +103,12 @@ impl Inherited {
             }
         }
         complete &= self.channels.restore(run);
+        // Closing any descriptor of a file drops the process's locks on it.
+        if run.has_locked {
+            self.reset_locks()
+        } else {
+            self.locks.acquire()
+        }
         if run.file_context_changed {
             let _ = syscall!(__NR_umask, self.umask);
             complete &= self.directory.is_some_and(|directory| syscall!(__NR_fchdir, directory).is_ok());

@@ -5,6 +5,7 @@ mod channels;
 mod descriptors;
 mod inherited;
 mod input;
+mod locks;
 mod lookups;
 mod paths;
 mod pipes;

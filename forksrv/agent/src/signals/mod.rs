@@ -14,7 +14,8 @@ pub use handler::{
     ATTENTION, catch_all, die_by, discard_incoming, expect_step, forward_stops_to, holding_back, on_signal,
 };
 use linux_raw_sys::general::{
-    SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH,
+    __NR_rt_sigprocmask, __NR_rt_sigtimedwait, SIG_BLOCK, SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP,
+    SIGTTIN, SIGTTOU, SIGURG, SIGWINCH,
 };
 use ptfuzz_abi::context::reg::RSP;
 use ptfuzz_abi::crash::SignalFrame;
@@ -96,6 +97,14 @@ impl Signals {
     /// The signals that the target has asked to ignore, which `execve` keeps.
     pub fn ignored(&self) -> u64 {
         (1..=LAST_SIGNAL).filter(|&signal| self.action(signal).handler == SIG_IGN).map(bit).sum()
+    }
+
+    /// At the start of a run: has the kernel keep the signals for a `signalfd`, and drops an earlier run's.
+    pub fn reset_kernels_share(&self) {
+        if self.left_to_kernel != 0 {
+            let _ = syscall!(__NR_rt_sigprocmask, SIG_BLOCK, &self.left_to_kernel, 0, 8);
+            while syscall!(__NR_rt_sigtimedwait, &self.left_to_kernel, 0, &[0_u64; 2], 8).is_ok() {}
+        }
     }
 
     pub fn has_pending(&self) -> bool {
