@@ -130,6 +130,7 @@ int main(int argc, char **argv) {
         WHEN("quote-go") return fputs("fatal error: ", stderr), fputs("no goroutine here\n", stderr), 2;
         WHEN("strict-prctl") if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT)) return 4;
         WHEN("strict-seccomp") if (syscall(SYS_seccomp, SECCOMP_SET_MODE_STRICT, 0, 0)) return 4;
+        WHEN("probe-seccomp") if (!syscall(SYS_seccomp, SECCOMP_SET_MODE_STRICT, 1, 0)) return 4;
         WHEN("exit-86") return 86;
         WHEN("exit-23") return 23;
     }

@@ -6,7 +6,7 @@
  *          unix:PATH, unixgram:PATH  a stream or datagram socket; a PATH that starts with @ is abstract
  *          systemd                   descriptor 3
  * SWITCH   background, pid=FILE, user=ID, log=FILE, options, timer (SIGALRM and timeouts), housekeeper (a thread),
- *          drowsy (the relay's worker sleeps long)
+ *          drowsy (the relay's worker sleeps long), restless (the housekeeper hardly does)
  *
  * A datagram socket is one client, which a style that has workers hands to one of them. */
 #include "server_protocol.h"
@@ -296,7 +296,7 @@ static void tick(int signal) { ticks += signal != 0; }
 
 static void *keep_house(void *unused) {
     for (;; ticks++)
-        usleep(TICK_MS * 1000);
+        usleep(given("restless") ? 1000 : TICK_MS * 1000);
     return unused;
 }
 

@@ -107,7 +107,7 @@ fn a_fault_that_the_program_recovers_from_is_none() {
 fn a_program_may_lock_itself_in_before_it_crashes() {
     assert_outcomes(
         &target(sample("faults")),
-        &[("strict-prctl fault", SEGV), ("strict-seccomp fault", SEGV)],
+        &[("strict-prctl fault", SEGV), ("probe-seccomp strict-seccomp fault", SEGV)],
     );
 }
 

@@ -77,6 +77,14 @@ fn calls_that_the_kernel_would_hold_up_let_the_client_go_on() {
 }
 
 #[test]
+fn a_thread_that_ticks_does_not_keep_another_asleep() {
+    if has_namespaces() {
+        let mut executor = start(&server("tcp:80", "blocking tcp:80 housekeeper restless"), Mode::USUAL);
+        assert_eq!(talk(&mut executor, &["doze long", "HI"]).1, "hello\nok 1\nok 2\n");
+    }
+}
+
+#[test]
 fn a_worker_that_sleeps_long_gets_to_a_connection_that_is_left_open() {
     if has_namespaces() {
         let mut executor = start(&server("tcp:80", "relay tcp:80 drowsy"), Mode::USUAL);

@@ -104,7 +104,7 @@ fn what_outlives_a_worker_costs_a_new_start() {
         return;
     }
     let subject = Subject::new(sample("lasting"), &[]);
-    for input in *b"suqmf" {
+    for input in *b"suqmvf" {
         let mut executor = subject.start(Mode::USUAL);
         for _ in 0..3 {
             let run = Run::of(&mut executor, &[input]);

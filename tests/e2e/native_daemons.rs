@@ -54,8 +54,9 @@ fn every_style_reads_each_message_by_itself() {
 fn a_daemon_that_sleeps_is_waited_for() {
     if has_namespaces() {
         for style in ["blocking", "napping"] {
-            let said = replies(&server("tcp:21", &format!("{style} tcp:21")), &["HI", "doze long"]);
-            assert_eq!(said, "hello\nok 1\nok 2\n", "{style}");
+            let said =
+                replies(&server("tcp:21", &format!("{style} tcp:21")), &["HI", "doze long", "ID", "peer"]);
+            assert_eq!(said, "hello\nok 1\nok 2\nok 3\npeer 127.0.0.1 40404\n", "{style}");
         }
     }
 }

@@ -19,6 +19,7 @@ use rustix::io::DupFlags;
 
 use self::entry::{Content, Entry, Saved};
 use self::tree::{FileId, Node, Place, Tree};
+use crate::procfs::Region;
 
 /// Past either bound, a new instance is cheaper than undoing.
 const MAX_ENTRIES: usize = 1 << 16;
@@ -82,7 +83,7 @@ impl Journal {
     /// `dirfd` and `path` are as for `openat`, and an empty path means `dirfd` itself. Note the two names
     /// of a rename one straight after the other.
     pub fn note(&mut self, pid: Pid, dirfd: i32, path: &[u8]) {
-        if path.is_empty() && self.save_if_nameless(format!("/proc/{pid}/fd/{dirfd}").as_ref()).is_some() {
+        if path.is_empty() && self.save_if_nameless(pid, dirfd).is_some() {
             return;
         }
         let path = Path::new(OsStr::from_bytes(path));
@@ -101,14 +102,19 @@ impl Journal {
         self.entries[start..].reverse();
     }
 
-    /// `link` is a descriptor in `/proc`. Only a file that the target could write itself is ever written back.
-    fn save_if_nameless(&mut self, link: &Path) -> Option<()> {
+    /// Only a file that the target could write itself is ever written back.
+    fn save_if_nameless(&mut self, pid: Pid, fd: i32) -> Option<()> {
+        let link = &PathBuf::from(format!("/proc/{pid}/fd/{fd}"));
         let is_writable = fs::lstat(link).ok()?.st_mode & libc::S_IWUSR != 0;
         let node = Node::new(fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?).ok()?;
         if !is_writable || node.file_type() != FileType::RegularFile || node.stat.st_nlink != 0 {
             return None;
         }
-        if self.nameless.len() == MAX_NAMELESS {
+        // Through a mapping, the run may have changed it already.
+        let name = link.read_link().ok()?;
+        let is_mapped =
+            Region::all_of(pid).iter().any(|it| it.is_shared && it.is_writable && it.name == name);
+        if is_mapped || self.nameless.len() == MAX_NAMELESS {
             self.incomplete = true;
         } else if self.nameless.iter().all(|(known, _)| known.id() != node.id()) {
             let saved = Saved::new(&node, true, &mut self.budget);

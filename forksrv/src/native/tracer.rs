@@ -37,7 +37,7 @@ const ENDING_CALLS_32: [i64; 4] = [252, 37, 238, 270];
 pub(super) fn filter(steady: bool, is_guarded: bool) -> Filter {
     let mut filter = Filter::new(Action::Allow);
     // A process that has a filter cannot enter strict mode.
-    filter.when(__NR_seccomp, 0, libc::SECCOMP_SET_MODE_STRICT, Action::Pretend);
+    filter.when(__NR_seccomp, 0, libc::SECCOMP_SET_MODE_STRICT, Action::Trace);
     filter.when(__NR_prctl, 0, libc::PR_SET_SECCOMP as u32, Action::Trace);
     if is_guarded {
         filter.always(&VECTORED, Action::Trace);
@@ -337,8 +337,12 @@ impl Thread {
                 return ptrace::setregs(pid, registers);
             }
         }
-        let is_strict_mode = number == __NR_prctl
-            && args[..2] == [libc::PR_SET_SECCOMP as u64, libc::SECCOMP_MODE_STRICT.into()];
+        // With flags, the second is how libseccomp probes, and must fail.
+        let is_strict_mode = [
+            (__NR_prctl, libc::PR_SET_SECCOMP as u32, libc::SECCOMP_MODE_STRICT),
+            (__NR_seccomp, libc::SECCOMP_SET_MODE_STRICT, 0),
+        ]
+        .contains(&(number, args[0] as u32, args[1] as u32));
         let answer = is_strict_mode
             .then_some(0)
             .or_else(|| self.identity.answer(number, &args, memory))

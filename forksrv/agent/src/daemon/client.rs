@@ -1,5 +1,7 @@
 //! The client's side of a conversation: connect, one message at a time, and the end of the stream.
 
+use core::time::Duration;
+
 use linux_raw_sys::errno::EAGAIN;
 use linux_raw_sys::general::{
     __NR_bind, __NR_close, __NR_connect, __NR_recvfrom, __NR_sendto, __NR_setsockopt, __NR_shutdown,
@@ -24,6 +26,8 @@ const MAX_DATAGRAM: usize = 65_507;
 const MAX_SLEEPS: u8 = 16;
 /// Once those are spent, each message still gets so many. A daemon may poll its socket between sleeps.
 const SLEEPS_PER_MESSAGE: u8 = 4;
+/// After them, so many skips go to the end of the longest sleep, which one that ticks beside it must not starve.
+const LEAPS: u8 = 2;
 
 static REPLY: Global<[u8; 1 << 16]> = Global::new([0; _]);
 
@@ -53,9 +57,10 @@ impl Conversation {
         Self { later: Some(input), ..Self::default() }
     }
 
-    pub(super) fn allow_sleep(&mut self) -> bool {
-        self.sleeps = self.sleeps.saturating_add(1);
-        self.sleeps <= MAX_SLEEPS
+    /// To which of the `ends` of sleeps the clock may jump now.
+    pub(super) fn allow_sleep(&mut self, ends: impl Iterator<Item = Duration>) -> Option<Duration> {
+        let end = if self.sleeps < MAX_SLEEPS { ends.min() } else { ends.max() };
+        end.filter(|_| self.sleeps < MAX_SLEEPS + LEAPS).inspect(|_| self.sleeps += 1)
     }
 
     pub(super) fn renew_sleeps(&mut self) {

@@ -96,16 +96,12 @@ impl Agent {
         Err(Stop::Replaced)
     }
 
-    /// Lets the shortest sleep that this run has begun pass, since a reply may come after it.
+    /// Lets a sleep that is not dormant pass, since a reply may come after it.
     fn skip_sleep(&mut self) -> bool {
         let waits = self.threads.all().iter().filter_map(|thread| thread.call);
         let sleeps = waits.filter(|wait| wait.is_sleep && !wait.is_dormant);
-        let Some(end) = sleeps.filter_map(|wait| wait.deadline).min() else { return false };
-        let may_skip = self.process.conversation.allow_sleep();
-        if may_skip {
-            self.jump_to(end);
-        }
-        may_skip
+        let end = self.process.conversation.allow_sleep(sleeps.filter_map(|wait| wait.deadline));
+        end.inspect(|&end| self.jump_to(end)).is_some()
     }
 
     /// A connection that is still open after the client's end may be waiting for a thread that looks for work

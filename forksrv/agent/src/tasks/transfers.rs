@@ -78,9 +78,11 @@ impl Agent {
         if alone && self.role != Role::Child && !self.process.timers.has_descriptor(fd) {
             return Ok(());
         }
+        // Another process may send more than the socket holds, which only the kernel's own wait takes in.
+        let counts_bytes = self.is_daemon() || !self.ids.has_relatives();
         let is_ready = |patience: Duration| {
             let events = match reading {
-                true if lacks_bytes(call, fd) => POLLRDHUP,
+                true if counts_bytes && lacks_bytes(call, fd) => POLLRDHUP,
                 true => POLLIN,
                 false => POLLOUT,
             };

@@ -144,17 +144,21 @@ impl<'a> Client<'a> {
             waiters.iter().filter(|waiter| !waiter.sleeps)
         }
         let mut patience = std::mem::replace(&mut self.patience, PATIENCE);
-        let mut first_look = None;
+        // The sleeps that are under way when the patience runs out.
+        let mut last_sleeps: Option<Vec<Waiter>> = None;
         loop {
             let now = self.await_idleness()?;
             let is_unnoticed = wakes_it && alert(&now).eq(alert(&self.before));
             let keeps_house =
                 |one: &Waiter| self.before.iter().any(|old| old.sleeps && old.thread == one.thread);
-            let first_look = first_look.get_or_insert_with(|| now.clone());
             let mut will_go_on = now.iter().filter(|it| it.sleeps && (is_unnoticed || !keeps_house(it)));
-            let is_worth_waiting_for =
-                |it: &Waiter| !patience.is_zero() || !self.long_sleeps.is_zero() && first_look.contains(it);
-            if !will_go_on.any(is_worth_waiting_for) {
+            if patience.is_zero() && last_sleeps.is_none() {
+                let affordable = will_go_on.clone().filter(|it| !it.outsleeps(self.long_sleeps));
+                last_sleeps = Some(affordable.cloned().collect());
+            }
+            let is_awaited =
+                |it| last_sleeps.as_ref().is_none_or(|last| !self.long_sleeps.is_zero() && last.contains(it));
+            if !will_go_on.any(is_awaited) {
                 self.before = now;
                 return Ok(());
             }

@@ -1,7 +1,9 @@
 //! Finds out from `/proc` whether all of a daemon's threads wait, and in what way.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::ProcessStatus;
 use crate::sandbox::Census;
@@ -14,6 +16,8 @@ pub(super) struct Waiter {
     pub sleeps: bool,
     /// Its context switches, which differ if it has run in between.
     switches: u64,
+    /// Where the length of its sleep lies, if it has given one in that way.
+    request: Option<u64>,
 }
 
 /// Every thread, if there was a moment when all of them waited.
@@ -34,7 +38,25 @@ fn is_sleep(call: &str) -> bool {
     }
 }
 
+fn request_of(call: &str) -> Option<u64> {
+    let words: Vec<_> = call.split(' ').collect();
+    let address = match (words[0].parse().ok()?, &words[1..]) {
+        (libc::SYS_nanosleep, [address, ..]) | (libc::SYS_clock_nanosleep, [_, "0x0", address, ..]) => {
+            address
+        }
+        _ => return None,
+    };
+    u64::from_str_radix(address.strip_prefix("0x")?, 16).ok()
+}
+
 impl Waiter {
+    /// Whether it is known to sleep for longer than `span`.
+    pub(super) fn outsleeps(&self, span: Duration) -> bool {
+        let mut seconds = [0; 8];
+        let read = |at| fs::File::open(self.thread.join("mem"))?.read_exact_at(&mut seconds, at);
+        matches!(self.request.map(read), Some(Ok(()))) && u64::from_ne_bytes(seconds) > span.as_secs()
+    }
+
     fn look_at(thread: PathBuf) -> Option<Self> {
         // A thread that is preempted on its way to sleep has the state S too, but here it shows as running.
         // A process that is not dumpable has closed this file.
@@ -51,6 +73,7 @@ impl Waiter {
         };
         waits.then_some(Self {
             sleeps: is_sleep(&call),
+            request: request_of(&call),
             switches: status.number("voluntary_ctxt_switches")?
                 + status.number("nonvoluntary_ctxt_switches")?,
             thread,
