@@ -9,6 +9,9 @@ use crate::asm::Patch;
 /// No single step of translation emits more than this into any section.
 const HEADROOM: usize = 1 << 16;
 
+/// As the high half of an address, it makes one that no code can have.
+const NO_ADDRESS: u32 = 0x8bad_c0de;
+
 /// Appends to one section of the cache.
 pub struct Writer<'a> {
     memory: &'a mut [u8],
@@ -61,12 +64,22 @@ pub struct Cache {
     constants: Range<usize>,
     /// By rising offset.
     marks: Vec<Mark>,
+    /// Each original address that a dispatch compares with, and the offset of its high half.
+    expected: Vec<(u64, usize)>,
 }
 
 impl Cache {
     /// `base` is where the target maps `memory`.
     pub fn new(memory: MmapMut, base: u64) -> Self {
-        let mut cache = Self { memory, base, code: 0..0, stubs: 0..0, constants: 0..0, marks: Vec::new() };
+        let mut cache = Self {
+            memory,
+            base,
+            code: 0..0,
+            stubs: 0..0,
+            constants: 0..0,
+            marks: Vec::new(),
+            expected: Vec::new(),
+        };
         cache.clear();
         cache
     }
@@ -77,6 +90,7 @@ impl Cache {
         self.stubs = 11 * sixteenth..15 * sixteenth;
         self.constants = 15 * sixteenth..16 * sixteenth;
         self.marks.clear();
+        self.expected.clear();
     }
 
     pub fn is_full(&self) -> bool {
@@ -113,6 +127,18 @@ impl Cache {
     pub fn patch(&mut self, Patch(at): Patch, to: u64) {
         let displacement = to.wrapping_sub(at + 4) as u32;
         self.memory[(at - self.base) as usize..][..4].copy_from_slice(&displacement.to_le_bytes());
+    }
+
+    /// Records that a dispatch compares with `address`, whose high half ends at `end` in the cache.
+    pub fn note_expected(&mut self, address: u64, end: u64) {
+        self.expected.push((address, (end - self.base) as usize - size_of_val(&NO_ADDRESS)));
+    }
+
+    /// Makes every such comparison with an address in `range` fail from now on.
+    pub fn shut_out(&mut self, range: &Range<u64>) {
+        for (_, offset) in self.expected.extract_if(.., |(address, _)| range.contains(address)) {
+            self.memory[offset..][..4].copy_from_slice(&NO_ADDRESS.to_le_bytes());
+        }
     }
 
     /// Records that the next byte of code stands for the original instruction at `address`.

@@ -178,11 +178,13 @@ impl Translator {
             self.land_soon(&edges);
             return None;
         }
-        for (half, expected) in [(Cell::TARGET, address), (Cell::TARGET_HIGH, address >> 32)] {
-            let mut out = self.cache.code();
-            out.compare_cell(half, expected as u32);
-            out.jump_if(NOT_EQUAL, stray);
-        }
+        let mut out = self.cache.code();
+        out.compare_cell(Cell::TARGET, address as u32);
+        out.jump_if(NOT_EQUAL, stray);
+        out.compare_cell(Cell::TARGET_HIGH, (address >> 32) as u32);
+        let end = out.here();
+        out.jump_if(NOT_EQUAL, stray);
+        self.cache.note_expected(address, end);
         Some(self.guess_return(code, address, 0))
     }
 
@@ -233,6 +235,7 @@ impl Translator {
 
     fn expect_destination(&mut self, to: u64, otherwise: u64) -> Patch {
         let constant = self.cache.constant(to);
+        self.cache.note_expected(to, constant + 8);
         let mut out = self.cache.code();
         out.compare_at(RCX, constant);
         out.jump_if(NOT_EQUAL, otherwise)
@@ -244,9 +247,11 @@ impl Translator {
         out.compare_memory(RSP, 0, &bytes[..4]);
         let (first_jump, patch) = (out.here(), out.jump_if(NOT_EQUAL, 0));
         out.compare_memory(RSP, 4, &bytes[4..]);
+        let end = out.here();
         // By way of the first, so that there is one place to patch.
         out.jump_if(NOT_EQUAL, first_jump);
         out.advance(Width::Qword, RSP, 8);
+        self.cache.note_expected(address, end);
         patch
     }
 

@@ -37,6 +37,8 @@ pub trait Code {
 /// What the translator needs to know about a stretch of code.
 #[derive(Clone, Copy, Debug)]
 pub struct Region {
+    /// Its first address.
+    pub start: u64,
     /// Whether its edges are wanted.
     pub covered: bool,
     /// Whether its bytes can change without notice, as generated code's can.

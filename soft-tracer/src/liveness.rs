@@ -2,6 +2,8 @@
 //!
 //! Nothing is assumed from the calling convention, which hand-written assembly does not follow.
 
+use std::ops::Range;
+
 use hashbrown::HashMap;
 use iced_x86::{
     FlowControl, Instruction, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpAccess, Register,
@@ -64,8 +66,8 @@ impl Liveness {
         Self { known: HashMap::new(), info: InstructionInfoFactory::new() }
     }
 
-    pub fn forget(&mut self) {
-        self.known.clear();
+    pub fn forget(&mut self, range: &Range<u64>) {
+        self.known.retain(|address, _| !range.contains(address));
     }
 
     pub fn dead_at(&mut self, code: &mut dyn Code, address: u64) -> Dead {

@@ -2,6 +2,7 @@
 
 use iced_x86::{Code as Opcode, Encoder, FlowControl, Instruction, Mnemonic, Register};
 use ptfuzz_abi::context::reg::{RAX, RBX, RCX, RDI, RDX, RSI};
+use ptfuzz_abi::layout::PAGE;
 
 use crate::asm::{NOT_EQUAL, Reg};
 use crate::fetch::Fetched;
@@ -96,6 +97,7 @@ impl Translator {
             self.cache.code().bytes(&UD2);
             return None;
         }
+        self.has_linked_regions |= leaves_region(code, instruction);
         if self.recording == Recording::Comparisons {
             self.log_operands(code, instruction);
         }
@@ -154,6 +156,17 @@ impl Translator {
             Err(_) => self.cache.code().bytes(&UD2),
         }
     }
+}
+
+/// Whether the next instruction may be another region's without a dispatch.
+fn leaves_region(code: &mut dyn Code, instruction: &Instruction) -> bool {
+    let goes_on = matches!(instruction.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch);
+    let (from, page) = (instruction.ip(), |address: u64| address / PAGE as u64);
+    let mut region = |address| code.region(address).map(|region| region.start);
+    [goes_on.then_some(instruction.next_ip()), Some(instruction.near_branch_target()).filter(|&to| to != 0)]
+        .into_iter()
+        .flatten()
+        .any(|to| page(to) != page(from) && region(to) != region(from))
 }
 
 /// The instruction with `[base]` as its memory operand.

@@ -72,6 +72,8 @@ pub struct Translator {
     links_since_layout: usize,
     /// Whether landings in the edge table check the branch as well as the destination.
     pub(crate) checks_sites: bool,
+    /// Whether any instruction leads straight from one region into another, as generated code may.
+    pub(crate) has_linked_regions: bool,
 }
 
 impl Translator {
@@ -91,6 +93,7 @@ impl Translator {
             weight: 0.0,
             links_since_layout: 0,
             checks_sites: false,
+            has_linked_regions: false,
         };
         translator.emit_shared_code();
         translator.lookup.clear();
@@ -154,9 +157,16 @@ impl Translator {
     /// Says that the code in `range` has been replaced. Safe while the target runs.
     pub fn invalidate(&mut self, range: &Range<u64>) {
         self.graph.forget(range);
-        self.liveness.forget();
         self.sites.forget(range);
-        self.abandon_translations();
+        if self.has_linked_regions {
+            self.liveness.forget(&(0..u64::MAX));
+            return self.abandon_translations();
+        }
+        // Only dispatches lead into it, so all other code can stay. Inputs may pick plug-ins for one address.
+        self.liveness.forget(range);
+        self.cache.shut_out(range);
+        self.translated.retain(|address, _| !range.contains(address));
+        self.callees.retain(|(address, _), _| !range.contains(address));
     }
 
     /// Whether enough code has been added piecemeal for [`Self::lay_out`] to pay.
@@ -173,6 +183,7 @@ impl Translator {
     /// No process may be inside the cache.
     pub fn lay_out(&mut self, code: &mut dyn Code) {
         self.graph.weigh();
+        self.checks_sites = false;
         self.cache.clear();
         self.exits.clear();
         self.emit_shared_code();

@@ -5,7 +5,7 @@ use forksrv::Outcome;
 use crate::support::coverage::{self, Edges, Place};
 use crate::support::mode::Mode;
 use crate::support::reference;
-use crate::support::run::{AMPLE_TIME, Subject};
+use crate::support::run::{AMPLE_TIME, Run, Subject};
 use crate::support::sample::{build, own_symbols};
 
 const PIE: &[&str] = &["-fPIE", "-pie"];
@@ -129,6 +129,30 @@ fn linked_and_loaded_libraries() {
             build("modules", &[&["modules.c", level, linked.to_str().unwrap(), "-ldl"], linkage].concat());
         let subject = Subject::new(binary, &["@@"]).env("PLUGIN", plugin);
         assert_matches_reference(&subject, &[b"plug", b"linked only", b"plug again"], |_| true);
+    }
+}
+
+/// The translator keeps the rest of its code, with guesses that lead into the one and out of it.
+#[test]
+fn libraries_that_take_turns_at_one_address() {
+    // The same code at the same offsets, and other code.
+    for level in ["-O2", "-O1"] {
+        let library = |name, level| {
+            build(name, &["library.c", level, "-shared", "-fPIC", &format!("-Wl,-rpath,/{name}")])
+        };
+        let binary =
+            build("modules", &["modules.c", library("liblinked.so", "-O2").to_str().unwrap(), "-ldl"]);
+        let subject =
+            Subject::new(binary, &["@@"]).env("A", library("a.so", "-O2")).env("B", library("b.so", level));
+        let inputs = [&b"A fuzz"[..], b"B fuzz"];
+        let expected = inputs.map(|input| (subject.native(input), reference::edges(&subject, input)));
+        let mut executor = subject.start(Mode::USUAL);
+        for (which, runs) in [(0, 600), (1, 2), (0, 2), (1, 600), (0, 2), (1, 2)] {
+            for _ in 0..runs {
+                assert_eq!(Run::of(&mut executor, inputs[which]).difference_from(&expected[which].0), None);
+                assert_eq!(coverage::differences(&coverage::last_run(&executor), &expected[which].1), "");
+            }
+        }
     }
 }
 

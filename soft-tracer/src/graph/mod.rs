@@ -53,6 +53,8 @@ pub struct Edge {
     pub placed: bool,
     /// Whether its branch compares with its destination in line.
     is_guessed: bool,
+    /// Whether the code at one of its ends has been replaced.
+    is_gone: bool,
     probe: Option<u32>,
     /// Whether a layout has taken its weight. An uncovered edge is counted only until then.
     weighed: bool,
@@ -60,7 +62,15 @@ pub struct Edge {
 
 impl Edge {
     fn new(what: Probe) -> Self {
-        Self { what, weight: 0.0, placed: false, is_guessed: false, probe: None, weighed: false }
+        Self {
+            what,
+            weight: 0.0,
+            placed: false,
+            is_guessed: false,
+            is_gone: false,
+            probe: None,
+            weighed: false,
+        }
     }
 }
 
@@ -128,7 +138,7 @@ impl Graph {
             return NO_SITE;
         }
         // The number is added to the destination to make a hash, so an odd factor spreads neighbours.
-        let next = (self.site_numbers.len() as u32 + 1).wrapping_mul(40_503);
+        let next = (self.sites.len() as u32 + 1).wrapping_mul(40_503);
         let number = *self.site_numbers.entry(from).or_insert(next);
         self.sites.insert(number, (from, kind));
         number
@@ -136,7 +146,7 @@ impl Graph {
 
     /// Whether two site numbers agree in their low 16 bits. Until then, a hash and a destination name the site.
     pub fn sites_share_hashes(&self) -> bool {
-        self.site_numbers.len() > u16::MAX.into()
+        self.sites.len() > u16::MAX.into()
     }
 
     pub fn site(&self, number: u32) -> Option<(u64, ProbeKind)> {
@@ -170,8 +180,9 @@ impl Graph {
         }
     }
 
-    /// Turns the samples into weights and takes every probe away.
+    /// Turns the samples into weights and takes every probe and site number away.
     pub fn weigh(&mut self) {
+        self.renumber();
         for edge in &mut self.edges {
             if let Some(tally) = edge.probe.take().map(|probe| &self.tallies[probe as usize]) {
                 let measured = tally.hits as f32 / (self.samples - tally.first_sample).max(1) as f32;
@@ -185,13 +196,29 @@ impl Graph {
         self.samples = 0;
     }
 
-    /// Drops the edges with an end in `range`. The others get new ids and keep their probes.
+    /// Drops the edges with an end in `range`, whose branches get new site numbers. Ids and probes stay until
+    /// the next layout.
     pub fn forget(&mut self, range: &Range<u64>) {
-        self.by_ends.clear();
-        self.by_indirect_branch.clear();
-        self.by_return_address.clear();
-        for edge in std::mem::take(&mut self.edges) {
-            if !range.contains(&edge.what.from) && !range.contains(&edge.what.to) {
+        for (id, edge) in self.edges.iter_mut().enumerate() {
+            let Probe { from, to, .. } = edge.what;
+            if (range.contains(&from) || range.contains(&to)) && !std::mem::replace(&mut edge.is_gone, true) {
+                self.by_ends.remove(&(from, to));
+                for ids in [self.by_indirect_branch.get_mut(&from), self.by_return_address.get_mut(&to)] {
+                    ids.into_iter().for_each(|ids| ids.retain(|&other| other != id));
+                }
+            }
+        }
+        self.site_numbers.retain(|from, _| !range.contains(from));
+    }
+
+    fn renumber(&mut self) {
+        self.site_numbers.clear();
+        self.sites.clear();
+        if self.edges.iter().any(|edge| edge.is_gone) {
+            self.by_ends.clear();
+            self.by_indirect_branch.clear();
+            self.by_return_address.clear();
+            for edge in std::mem::take(&mut self.edges).into_iter().filter(|edge| !edge.is_gone) {
                 self.add(edge);
             }
         }

@@ -326,7 +326,12 @@ impl soft_tracer::Code for TargetCode {
             None => region.module.is_some(),
         };
         let volatile = matches!(region.bytes, Bytes::Volatile);
-        Some(soft_tracer::Region { covered, volatile, removable: region.removable })
+        Some(soft_tracer::Region {
+            start: region.range.start,
+            covered,
+            volatile,
+            removable: region.removable,
+        })
     }
 
     fn read(&mut self, address: u64, into: &mut [u8]) -> usize {
