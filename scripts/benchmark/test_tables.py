@@ -11,7 +11,7 @@ from .workers import late_rate
 
 def replay(runs: int) -> Replay:
     """So many runs in one undisturbed second."""
-    return Replay(Usage(1, 1, []), runs)
+    return Replay(Usage(1, 1, 1, []), runs)
 
 
 def find(milliseconds: int, runs: int) -> Path:

@@ -144,6 +144,11 @@ impl Translator {
         &self.graph.probes
     }
 
+    /// The probes that no later run can reach, because their code has been replaced. Each is given once.
+    pub fn take_dead_probes(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.graph.dead_probes)
+    }
+
     /// What each site number in the log of comparisons stands for. The list only grows.
     pub fn sites(&self) -> &[Site] {
         &self.sites.all

@@ -49,6 +49,15 @@ impl Bitmap {
         }
     }
 
+    /// Takes the slots from these numbers, so that those which follow them are no aliases.
+    pub fn retire(&mut self, numbers: &[u32]) {
+        numbers.iter().for_each(|&number| self.slots[number as usize] = NO_SLOT);
+        let slots = self.slots.iter().copied().filter(|&slot| slot != NO_SLOT);
+        self.taken.clear();
+        self.taken.extend(slots.clone());
+        self.aliased = self.taken.len() < slots.count();
+    }
+
     /// Adds up the hits of numbers that share an edge.
     pub fn merge_aliases(&mut self) {
         if self.aliased {

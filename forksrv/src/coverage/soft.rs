@@ -83,6 +83,11 @@ impl Counting {
         bitmap.assign_slots(&mut code.slots);
         self.branches = self.counters.harvest(&bitmap.slots, &mut bitmap.hits);
         bitmap.merge_aliases();
+        // While any two counters share an edge, the agent can judge no run by itself.
+        if let dead @ [_, ..] = &translator.take_dead_probes()[..] {
+            bitmap.retire(dead);
+            self.seen.withdraw();
+        }
 
         let pays = sampled
             && translator.is_untidy()

@@ -90,6 +90,8 @@ pub struct Graph {
     site_numbers: HashMap<u64, u32>,
     sites: HashMap<u32, (u64, ProbeKind)>,
     pub probes: Vec<Probe>,
+    /// Those of edges that have gone since this was last emptied.
+    pub dead_probes: Vec<u32>,
     tallies: Vec<Tally>,
     samples: u32,
 }
@@ -192,6 +194,7 @@ impl Graph {
         }
         self.choose_guesses();
         self.probes.clear();
+        self.dead_probes.clear();
         self.tallies.clear();
         self.samples = 0;
     }
@@ -203,6 +206,7 @@ impl Graph {
             let Probe { from, to, .. } = edge.what;
             if (range.contains(&from) || range.contains(&to)) && !std::mem::replace(&mut edge.is_gone, true) {
                 self.by_ends.remove(&(from, to));
+                self.dead_probes.extend(edge.probe);
                 for ids in [self.by_indirect_branch.get_mut(&from), self.by_return_address.get_mut(&to)] {
                     ids.into_iter().for_each(|ids| ids.retain(|&other| other != id));
                 }
