@@ -137,6 +137,16 @@ fn activated_services_are_served(mode: Mode) {
 }
 
 #[test]
+fn the_sandboxs_tcp_does_not_pace() {
+    if has_namespaces() {
+        let args = vec!["/proc/sys/net/ipv4/tcp_congestion_control".into()];
+        let native =
+            forksrv::Native::new(&Target { program: "cat".into(), args, ..Target::default() }).unwrap();
+        assert_eq!(native.run(b"", AMPLE_TIME, false).unwrap().stdout, b"reno\n");
+    }
+}
+
+#[test]
 fn more_than_a_socket_holds_goes_through_both_ways() {
     if !has_namespaces() {
         return;

@@ -124,7 +124,9 @@ impl Sandbox {
         let low_ports = Step::Write { path: c"/proc/sys/net/ipv4/ip_unprivileged_port_start", value: b"0" };
         // A closed connection would otherwise keep the client from using its port again.
         let no_lingering = Step::Write { path: c"/proc/sys/net/ipv4/tcp_max_tw_buckets", value: b"0" };
-        let mut steps = vec![low_ports.optional(), no_lingering.optional()];
+        // A host's BBR would hold bytes back on a timer, while the daemon and its client both look idle.
+        let no_pacing = Step::Write { path: c"/proc/sys/net/ipv4/tcp_congestion_control", value: b"reno" };
+        let mut steps = vec![low_ports.optional(), no_lingering.optional(), no_pacing.optional()];
         steps.extend(view::plan(self.program.root(), &self.places(), &self.service, input)?);
         steps.push(Step::LoopbackUp);
         if let Ok(directory) = self.program.root().resolve(Path::new(".")) {
