@@ -42,6 +42,8 @@ CASE(sends_past, make(13); sink = write(STDOUT_FILENO, block, thirteen + 1))
 CASE(sends_freed, make(13); unmake(); sink = writev(STDOUT_FILENO, (struct iovec[]){{"a", 1}, {block, 1}}, 2))
 CASE(receives_past_from_a_pipe, make(16); sink = read(holding(17, 0), block, 64))
 CASE(receives_past_from_a_file, make(16); sink = read(holding(17, 1), block, 64))
+CASE(sends_freed_path, make(13); strcpy(block, "/dev/null"); unmake(); sink = open(block, O_RDONLY))
+CASE(sends_unended_path, make(13); memset(block, 'a', thirteen); sink = rename("/none", block))
 
 static void *churn(void *unused) {
     for (int size = 0; size < 200; size++) {
@@ -72,6 +74,7 @@ static OPAQUE void is_correct(void) {
     }
     make(16);
     CHECK(read(holding(16, 0), block, 64) == 16 && read(holding(16, 1), block, 64) == 16);
+    CHECK(access(strcpy(block, "/././/dev//null"), F_OK) == 0);
     errno = 0;
     CHECK(!(block = calloc(thirteen << 60, 16)) && errno == ENOMEM);
     free(block = malloc(0));
@@ -120,6 +123,8 @@ int main(int argc, char **argv) {
     case 'm': sends_freed(); break;
     case 'n': receives_past_from_a_pipe(); break;
     case 'o': receives_past_from_a_file(); break;
+    case 'p': sends_freed_path(); break;
+    case 'q': sends_unended_path(); break;
 #ifdef UNUSUAL
     case 'w': crashes_on_its_own_protection(); break;
     case 'x': hoards_and_overflows(); break;

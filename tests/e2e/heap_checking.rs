@@ -12,7 +12,7 @@ use crate::support::sample::{MUSL, WITH_SYMBOLS, build, own_symbols, sample};
 use crate::triage::{bugs_in, text};
 
 /// An input, its error, and the function that makes it.
-const ERRORS: [(&str, &str, &str); 15] = [
+const ERRORS: [(&str, &str, &str); 17] = [
     ("a", "heap overflow (write)", "writes_one_past"),
     ("b", "heap overflow (read)", "reads_past"),
     ("c", "heap underflow (write)", "writes_before"),
@@ -28,6 +28,8 @@ const ERRORS: [(&str, &str, &str); 15] = [
     ("m", "use after free (read)", "sends_freed"),
     ("n", "heap overflow (write)", "receives_past_from_a_pipe"),
     ("o", "heap overflow (write)", "receives_past_from_a_file"),
+    ("p", "use after free (read)", "sends_freed_path"),
+    ("q", "heap overflow (read)", "sends_unended_path"),
 ];
 
 fn native(program: &Path) -> Native {
@@ -75,7 +77,7 @@ fn each_error_is_named_with_its_sites() {
             }
             assert_eq!(function(&block.allocated_at).unwrap(), if input == "j" { "main" } else { "make" });
             let freed_by = match input {
-                "e" | "f" | "g" | "m" => Some("unmake"),
+                "e" | "f" | "g" | "m" | "p" => Some("unmake"),
                 "k" => Some(culprit),
                 _ => None,
             };
@@ -144,7 +146,7 @@ fn a_campaign_finds_the_errors_that_do_not_crash_and_triage_names_them() {
     }
     assert_eq!(campaign.count("heap_backlog"), 0);
     let saved: BTreeSet<u8> = campaign.finds("memory-errors").iter().map(|input| input[0]).collect();
-    assert_eq!(saved, BTreeSet::from(*b"abcdefijklmno"));
+    assert_eq!(saved, BTreeSet::from(*b"abcdefijklmnopq"));
 
     let bugs = bugs_in(&campaign.out());
     assert_eq!(bugs.len(), ERRORS.len(), "{bugs:#?}");

@@ -1,10 +1,7 @@
 //! System calls that are handed more of a guarded block than there is. The kernel never faults on one: it gives
 //! a short count or `EFAULT`, so the agent and the native runner look for themselves.
 
-use linux_raw_sys::general::{
-    __NR_pread64, __NR_preadv, __NR_pwrite64, __NR_pwritev, __NR_read, __NR_readv, __NR_recvfrom,
-    __NR_recvmsg, __NR_sendmsg, __NR_sendto, __NR_write, __NR_writev, UIO_MAXIOV,
-};
+use linux_raw_sys::general::*;
 
 use crate::heap::Zone;
 use crate::memory::Memory;
@@ -17,6 +14,23 @@ pub const VECTORED: [u32; 6] =
 /// Those of either kind that fill their buffers.
 pub const RECEIVING: [u32; 6] =
     [__NR_read, __NR_pread64, __NR_recvfrom, __NR_readv, __NR_preadv, __NR_recvmsg];
+
+/// For each of the first four arguments, the calls that take a path there.
+#[rustfmt::skip]
+pub const WITH_PATH: [&[u32]; 4] = [
+    &[
+        __NR_open, __NR_creat, __NR_stat, __NR_lstat, __NR_statfs, __NR_access, __NR_readlink, __NR_execve,
+        __NR_chdir, __NR_mkdir, __NR_rmdir, __NR_mknod, __NR_unlink, __NR_truncate, __NR_chmod, __NR_chown,
+        __NR_lchown, __NR_utime, __NR_utimes, __NR_rename, __NR_link, __NR_symlink, __NR_symlinkat,
+    ],
+    &[
+        __NR_openat, __NR_openat2, __NR_newfstatat, __NR_statx, __NR_faccessat, __NR_faccessat2, __NR_readlinkat,
+        __NR_execveat, __NR_mkdirat, __NR_mknodat, __NR_unlinkat, __NR_fchmodat, __NR_fchownat, __NR_utimensat,
+        __NR_rename, __NR_link, __NR_symlink, __NR_renameat, __NR_renameat2, __NR_linkat,
+    ],
+    &[__NR_symlinkat],
+    &[__NR_renameat, __NR_renameat2, __NR_linkat],
+];
 
 /// Where a call's buffers first leave their block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +55,8 @@ fn room(memory: &mut impl Memory, start: u64) -> Option<u64> {
 impl Overrun {
     /// For a call that is about to be made.
     #[expect(non_upper_case_globals, reason = "the kernel's names")]
-    pub fn of(number: u32, &[_, data, len, ..]: &[u64; 6], memory: &mut impl Memory) -> Option<Self> {
+    pub fn of(number: u32, args: &[u64; 6], memory: &mut impl Memory) -> Option<Self> {
+        let [_, data, len, ..] = *args;
         let (vectors, count) = match number {
             __NR_sendmsg | __NR_recvmsg => {
                 (word(memory, data.wrapping_add(16)), word(memory, data.wrapping_add(24)))
@@ -50,7 +65,10 @@ impl Overrun {
             _ if PLAIN.contains(&number) => {
                 return Self::within(data, len, 0, memory);
             }
-            _ => return None,
+            _ => {
+                let mut paths = WITH_PATH.iter().zip(args).filter(|(calls, _)| calls.contains(&number));
+                return paths.find_map(|(_, &start)| Self::of_path(start, memory));
+            }
         };
         let mut before = 0_u64;
         (0..count.min(UIO_MAXIOV.into())).find_map(|index| {
@@ -59,6 +77,14 @@ impl Overrun {
             before = before.saturating_add(len);
             overrun
         })
+    }
+
+    /// A path must end within its block. The kernel stops reading a longer one at `PATH_MAX`.
+    fn of_path(start: u64, memory: &mut impl Memory) -> Option<Self> {
+        let overrun = Self::within(start, PATH_MAX.into(), 0, memory)?;
+        let mut path = [0; PATH_MAX as usize];
+        let path = &mut path[..overrun.fitting as usize];
+        (path.is_empty() || memory.read(start, path).is_ok() && !path.contains(&0)).then_some(overrun)
     }
 
     fn within(start: u64, len: u64, before: u64, memory: &mut impl Memory) -> Option<Self> {
