@@ -9,9 +9,10 @@ use forksrv::{Config, Executor, Native, Reset, Target};
 use nix::libc::{SIGABRT, SIGPIPE, SIGSEGV};
 use tempfile::TempDir;
 
+use crate::support::command::{Campaign, files_in};
 use crate::support::mode::Mode;
 use crate::support::run::AMPLE_TIME;
-use crate::support::sample::{build, sample};
+use crate::support::sample::{build, sample, succeed};
 use crate::support::{folder, in_checkout, skip};
 
 const SEGV: Outcome = Crashed(SIGSEGV);
@@ -137,6 +138,14 @@ fn a_rust_panic_counts_when_it_ends_the_process() {
     let [index, long, thread] = ["index", "long", "thread"].map(|input| (input, Crashed(0)));
     let cases = [index, long, thread, ("caught", Exited(0)), ("exit", Exited(101))];
     assert_eq!(assert_outcomes(&target, &cases), 3);
+    let in_library = ["allocate", "allocate again", "reserve bytes", "reserve words"];
+    assert_eq!(assert_outcomes(&target, &in_library.map(|input| (input, Crashed(0)))), 3);
+
+    let campaign = Campaign::new(&["a", "index"]);
+    let mut command = campaign.command(&["-E", "1", "-t", "5000"], target.program.as_ref(), &[]);
+    succeed(command.env("RUST_BACKTRACE", "1"));
+    let report = std::fs::read_to_string(&files_in(&campaign.out().join("default/reports"))[0]).unwrap();
+    assert!(report.contains("panicked at") && !report.contains("stack backtrace"), "{report}");
 }
 
 #[test]

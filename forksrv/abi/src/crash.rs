@@ -57,6 +57,11 @@ impl LastWords {
         self.rust_pieces = self.rust_pieces.saturating_sub(1);
     }
 
+    /// Whether Rust has begun to report a panic.
+    pub fn has_rust_panic(&self) -> bool {
+        self.rust_panic
+    }
+
     /// Whether exiting with `status` now is a crash.
     pub fn is_crash(&self, status: u8) -> bool {
         self.rust_panic && status == RUST_PANIC_STATUS

@@ -150,8 +150,9 @@ impl Native {
                 (outcome, _) => (outcome, Vec::new()),
             };
             // A stripped runtime's own frames are hard to tell from the program's, but it knows the line.
-            let panic = matches!(outcome, Outcome::Crashed(0)).then(|| FaultPlace::of_panic(&output.stderr));
             let Autopsy { place, crash, lead } = ending.autopsy;
+            let panic = (outcome == Outcome::Crashed(0))
+                .then(|| FaultPlace::of_panic(&output.stderr, place.as_ref()));
             let needs_guard =
                 self.sandbox.guarded_end().filter(|_| matches!(crash.cause, Some(Cause::Heap(_))));
             let fault = panic.flatten().or(place);

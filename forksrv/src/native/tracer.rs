@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use ptfuzz_abi::buffers::{Overrun, PLAIN, RECEIVING, VECTORED};
+use ptfuzz_abi::buffers::{Overrun, PLAIN, RECEIVING, VECTORED, WITH_PATH};
 use ptfuzz_abi::crash::{LastWords, STDERR};
 use ptfuzz_abi::heap::{PACKED, PAGED};
 use ptfuzz_abi::identity::Identity;
@@ -41,8 +41,10 @@ pub(super) fn filter(steady: bool, is_guarded: bool) -> Filter {
     filter.when(__NR_prctl, 0, libc::PR_SET_SECCOMP as u32, Action::Trace);
     if is_guarded {
         filter.always(&VECTORED, Action::Trace);
-        for (call, zone) in PLAIN.into_iter().flat_map(|call| [(call, PAGED), (call, PACKED)]) {
-            filter.when_within(call, 1, zone.start..zone.start + zone.len, Action::Trace);
+        for (index, calls) in (0..).zip(WITH_PATH).chain([(1, &PLAIN[..])]) {
+            for (&call, zone) in calls.iter().flat_map(|call| [(call, PAGED), (call, PACKED)]) {
+                filter.when_within(call, index, zone.start..zone.start + zone.len, Action::Trace);
+            }
         }
     }
     filter.always(&Identity::CALLS, Action::Trace);
@@ -238,6 +240,7 @@ impl Tracer {
                 identity.exec();
                 end_if_32_bit(pid, self.sandbox_kind).map_err(|_| Errno::ESRCH)?;
                 process.borrow_mut().last_words = LastWords::default();
+                process.borrow_mut().trail.on_exec();
                 if process.borrow().steady.is_some() {
                     let _ = steady_auxiliary_vector(pid);
                 }
@@ -329,6 +332,9 @@ impl Thread {
         let process = &mut *self.process.borrow_mut();
         if number == __NR_write && args[0] as u32 == STDERR {
             process.last_words.note_write(memory, args[1], args[2]);
+            if process.last_words.has_rust_panic() {
+                process.trail.on_panic(pid, &registers);
+            }
             return Ok(());
         }
         if let Some(steady) = process.steady.as_ref().filter(|_| is_daemon) {

@@ -10,6 +10,9 @@ use crate::{Activation, Error, Target};
 
 const PLACEHOLDER: &[u8] = b"@@";
 const SERVICE_VARIABLES: [&str; 4] = ["LISTEN_FDS", "LISTEN_FDNAMES", "LISTEN_PID", "NOTIFY_SOCKET"];
+/// These are not inherited. Rust takes so long over a backtrace that a panic looks like a timeout, and Go's panics
+/// are known by theirs.
+const BACKTRACE_VARIABLES: [&str; 3] = ["RUST_BACKTRACE", "RUST_LIB_BACKTRACE", "GOTRACEBACK"];
 
 /// Makes a sanitizer's report quick, and leaves faults to reach us as signals.
 const SANITIZER_DEFAULTS: &str = "allocator_may_return_null=1:symbolize=0:detect_odr_violation=0:\
@@ -77,6 +80,7 @@ pub(super) fn arguments(target: &Target, input: &Path) -> Result<Vec<CString>, E
 /// `envp`, sorted so that its layout does not depend on the shell. For socket activation `LISTEN_PID` comes last.
 pub(super) fn environment(target: &Target, temporary: &Path) -> Result<Vec<CString>, Error> {
     let mut variables: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
+    variables.retain(|name, _| !BACKTRACE_VARIABLES.iter().any(|variable| name == variable));
     if target.listen.is_some() {
         // They would be meant for the fuzzer, if a service manager has started that.
         variables.retain(|name, _| !SERVICE_VARIABLES.iter().any(|variable| name == variable));

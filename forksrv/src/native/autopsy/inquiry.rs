@@ -44,12 +44,13 @@ pub struct Sighting {
     pub instruction: Option<String>,
 }
 
-/// What the second run has seen of one process.
+/// What has been seen of one process: its first panic in any run, and the rest in the second.
 #[derive(Clone, Debug, Default)]
 pub struct Trail {
     pub(super) allocated: Option<Sighting>,
     pub(super) freed: Option<Sighting>,
     pub(super) written: Option<Sighting>,
+    pub(super) panicked: Option<Sighting>,
     is_damaged: bool,
     writes: usize,
 }
@@ -80,6 +81,21 @@ impl Trail {
             _ => return false,
         }
         true
+    }
+
+    /// For a thread that writes a panic's message. By the time that the process exits, this stack is unwound.
+    pub fn on_panic(&mut self, pid: Pid, registers: &user_regs_struct) {
+        self.panicked.get_or_insert_with(|| {
+            AddressSpace::with(pid, |space| {
+                let frames = space.walk(in_dwarf_order(registers)).frames;
+                let (frames, place) = place::behind_panic(&frames);
+                Sighting { stack: owned(frames), place, instruction: None }
+            })
+        });
+    }
+
+    pub fn on_exec(&mut self) {
+        self.panicked = None;
     }
 
     fn on_write(&mut self, pid: Pid, damage: Damage, registers: &user_regs_struct) {

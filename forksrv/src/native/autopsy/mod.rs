@@ -52,6 +52,9 @@ impl Autopsy {
 
     /// For a thread that `fault` ends.
     pub fn of_crash(pid: Pid, fault: &Fault, trail: &Trail) -> Self {
+        if let Some(Sighting { stack, place, .. }) = trail.panicked.clone().filter(|_| fault.signal == 0) {
+            return Self { place, crash: Crash { stack, ..Crash::default() }, lead: Lead::default() };
+        }
         AddressSpace::with(pid, |space| {
             let registers = &fault.registers;
             let mut start = in_dwarf_order(registers);

@@ -15,6 +15,10 @@ const DYING_DEPTH: usize = 3;
 /// A place names at most so many frames, and so much of a line.
 const MAX_NAMED: usize = 12;
 const MAX_SOURCE_LEN: usize = 200;
+/// Parts of the paths of Rust's standard library, wherever it was built.
+const RUST_LIBRARY: [&str; 3] = ["library/core/src/", "library/alloc/src/", "library/std/src/"];
+/// A panic in it is named by so many frames, since in a stripped program any one of them may be the library's.
+const PANIC_CALLERS: usize = 3;
 /// The entries to a sanitizer's runtime. A program that has it built in exports them, stripped or not.
 const SANITIZER_ENTRIES: [&str; 6] = ["asan_", "lsan_", "msan_", "tsan_", "ubsan_", "interceptor_"];
 
@@ -38,8 +42,8 @@ impl FaultPlace {
         Self::joined(names.collect(), " < ")
     }
 
-    /// From what Rust or Go has written about a panic.
-    pub(crate) fn of_panic(stderr: &[u8]) -> Option<Self> {
+    /// From what Rust or Go has written about a panic, and the `callers` that were on the stack then.
+    pub(crate) fn of_panic(stderr: &[u8], callers: Option<&Self>) -> Option<Self> {
         let text = String::from_utf8_lossy(stderr);
         // A panic that ends a thread often leads to another where it is joined.
         let mut rust = text.lines().filter(|line| line.starts_with("thread '")).filter_map(|line| {
@@ -48,7 +52,14 @@ impl FaultPlace {
         let sources = [rust.next().or_else(|| go_source(&text)), rust.next_back()].into_iter().flatten();
         let tail =
             |source: &str| printable(&source.as_bytes()[source.len().saturating_sub(MAX_SOURCE_LEN)..]);
-        Self::joined(sources.map(tail).collect(), ", then ")
+        let mut names: Vec<_> = sources.map(tail).collect();
+        // Unrelated bugs end at one line of the standard library, such as that of "capacity overflow".
+        if let Some((first, callers)) = names.first_mut().zip(callers)
+            && RUST_LIBRARY.iter().any(|part| first.contains(part))
+        {
+            *first = format!("{first} < {callers}");
+        }
+        Self::joined(names, ", then ")
     }
 
     fn joined(names: Vec<String>, separator: &str) -> Option<Self> {
@@ -92,6 +103,17 @@ pub fn culprits<'f, 's, 'a>(frames: &'f [Frame<'s, 'a>], is_deliberate: bool) ->
         Some(at) => &frames[at..=at],
         None => &frames[own],
     }
+}
+
+/// Of the stack on which Rust reports a panic, the part that led to it, and its place.
+///
+/// The hook that writes the message returns, and the functions that lead to it do not. The last of those is kept,
+/// since it may be the program's own.
+pub fn behind_panic<'f, 's, 'a>(frames: &'f [Frame<'s, 'a>]) -> (&'f [Frame<'s, 'a>], Option<FaultPlace>) {
+    let Some(first) = frames.iter().position(never_returns) else { return (frames, None) };
+    let further = frames[first + 1..].iter().take_while(|frame| never_returns(frame)).count();
+    let frames = &frames[first + further..];
+    (frames, FaultPlace::of(&frames[..frames.len().min(PANIC_CALLERS)]))
 }
 
 /// Whether the frame's function has no way back to its caller.
