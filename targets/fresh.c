@@ -38,7 +38,7 @@ static char read_into[2 * PAGE];
 static char *block, *next_block, *program_break, *stack_top;
 static char *written, *unmapped, *protected, *unprotected, *discarded, *replaced, *moved, *shared, *wiped;
 static int closed_fd, replaced_fd, seeking_fd, flagged_fd, pipe_fds[2], lowest_fd, host_folder, nameless[3];
-static int locked[2], unlocked, signal_fd;
+static int locked[3], unlocked, signal_fd;
 static char folder[PATH_MAX], start_folder[PATH_MAX], moved_input[PATH_MAX], *input_path, *own_name;
 static struct rlimit file_limit;
 static timer_t timer;
@@ -139,7 +139,7 @@ static bool can_flock(const char *name) {
 }
 /* A lock of the open file meets the process's own, which `F_TEST` would report only if it were another's. */
 static bool holds_lockf(int fd) {
-    struct flock range = {.l_type = F_WRLCK};
+    struct flock range = {.l_type = F_WRLCK, .l_whence = SEEK_CUR};
     return fcntl(fd, F_OFD_GETLK, &range) == 0 && range.l_type == F_WRLCK && lockf(fd, F_TEST, 0) == 0;
 }
 static bool is_mode_writable(const char *path) {
@@ -191,6 +191,7 @@ static union {
     X(flock_taken, can_flock("unlocked"), !flock(unlocked, LOCK_EX)) \
     X(flock_released, !can_flock("flocked"), !flock(locked[0], LOCK_UN)) \
     X(lockf_released, holds_lockf(locked[1]), !lockf(locked[1], F_ULOCK, 0)) \
+    X(last_of_many_locks, holds_lockf(locked[2]), !lockf(locked[2], F_ULOCK, 0)) \
     X(signalfd_pending, poll(&(struct pollfd){signal_fd, POLLIN, 0}, 1, 0) == 0, \
       !kill(getpid(), SIGURG) && poll(&(struct pollfd){signal_fd, POLLIN, 0}, 1, 0) == 1) \
     X(pipe_content, poll(&(struct pollfd){pipe_fds[0], POLLIN, 0}, 1, 0) == 0, write(pipe_fds[1], "", 1) == 1) \
@@ -263,6 +264,9 @@ static void prepare_files(void) {
     CHECK((unlocked = open(own("unlocked"), O_RDWR | O_CREAT, 0600)) >= 0);
     CHECK(flock(locked[0] = open(own("flocked"), O_RDWR | O_CREAT, 0600), LOCK_SH) == 0);
     CHECK(lockf(locked[1] = open(own("lockfed"), O_RDWR | O_CREAT, 0600), F_LOCK, 0) == 0);
+    CHECK((locked[2] = open(own("ranges"), O_RDWR | O_CREAT, 0600)) >= 0);
+    for (int range = 0; range < 100; range++)
+        CHECK(lseek(locked[2], 2, SEEK_CUR) > 0 && lockf(locked[2], F_LOCK, 1) == 0);
     sigset_t urgent;
     CHECK(block_signal(SIGURG) && !sigemptyset(&urgent) && !sigaddset(&urgent, SIGURG));
     CHECK((signal_fd = signalfd(-1, &urgent, 0)) >= 0);

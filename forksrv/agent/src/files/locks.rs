@@ -8,6 +8,9 @@ use linux_raw_sys::general::*;
 
 use super::channels::proc_path;
 use super::each_line;
+use crate::fail;
+
+const MAX_LOCKS: usize = 512;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -59,13 +62,17 @@ impl Lock {
 }
 
 #[derive(Default)]
-pub struct Locks(ArrayVec<Lock, 64>);
+pub struct Locks(ArrayVec<Lock, MAX_LOCKS>);
 
 impl Locks {
     /// Adds those of the file behind the hidden descriptor `fd`.
     pub fn capture(&mut self, fd: u64) {
         each_line(proc_path("fdinfo", fd as i32).as_bytes(), |line| {
-            let _ = Lock::parse(fd, line).map(|lock| self.0.try_push(lock));
+            if Lock::parse(fd, line).is_some_and(|lock| self.0.try_push(lock).is_err()) {
+                fail(format_args!(
+                    "the target holds more than {MAX_LOCKS} file locks before it reads its input"
+                ))
+            }
         });
     }
 

@@ -126,13 +126,17 @@ enum Name {
     Other,
 }
 
+/// The `start-end` that opens a mapping's line in `/proc`.
+pub(super) fn range_in(line: &[u8]) -> Option<Range<u64>> {
+    let (start, end) = str::from_utf8(line.split(|&byte| byte == b' ').next()?).ok()?.split_once('-')?;
+    Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+}
+
 /// Reads `start-end perms offset device inode name`.
 fn parse(line: &[u8]) -> Option<(Region, Name)> {
     let mut fields = line.split(|&byte| byte == b' ').filter(|field| !field.is_empty());
-    let mut bounds = fields.next()?.split(|&byte| byte == b'-');
-    let mut bound = || u64::from_str_radix(core::str::from_utf8(bounds.next()?).ok()?, 16).ok();
-    let (start, end) = (bound()?, bound()?);
-    let permissions = fields.next()?;
+    let Range { start, end } = range_in(line)?;
+    let permissions = fields.nth(1)?;
     let protection = [(b'r', PROT_READ), (b'w', PROT_WRITE), (b'x', PROT_EXEC)]
         .into_iter()
         .filter(|(letter, _)| permissions.contains(letter))

@@ -5,19 +5,18 @@ use core::ops::Range;
 use arrayvec::ArrayVec;
 use linux_raw_sys::general::__NR_madvise;
 
+use super::regions::range_in;
+use crate::fail;
 use crate::files::each_line;
 use crate::machine::fixed::Global;
+
+const MAX_WIPED: usize = 256;
 
 /// Whether the target has ever asked for that. Finding the mappings is slow.
 pub static IS_IN_USE: Global<bool> = Global::new(false);
 
 #[derive(Default)]
-pub struct WipedOnFork(ArrayVec<Range<u64>, 32>);
-
-fn range_in(line: &[u8]) -> Option<Range<u64>> {
-    let (start, end) = str::from_utf8(line.split(|&byte| byte == b' ').next()?).ok()?.split_once('-')?;
-    Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
-}
+pub struct WipedOnFork(ArrayVec<Range<u64>, MAX_WIPED>);
 
 impl WipedOnFork {
     pub fn find() -> Self {
@@ -25,7 +24,11 @@ impl WipedOnFork {
         if *IS_IN_USE.get() {
             each_line(b"/proc/self/smaps\0", |line| match line.strip_prefix(b"VmFlags:") {
                 Some(flags) if flags.windows(3).any(|flag| flag == b" wf") => {
-                    _ = found.0.try_push(mapping.clone())
+                    if found.0.try_push(mapping.clone()).is_err() {
+                        fail(format_args!(
+                            "the target has more than {MAX_WIPED} mappings that are wiped on fork"
+                        ))
+                    }
                 }
                 _ => mapping = range_in(line).unwrap_or(mapping.clone()),
             });
