@@ -125,8 +125,7 @@ impl<'a> Client<'a> {
                 }
                 self.other_sockets = OpenSocket::names(open);
             }
-            let may_be_starting =
-                self.other_sockets.is_empty() && self.before.iter().any(|waiter| waiter.sleeps);
+            let may_be_starting = self.other_sockets.is_empty() && self.before.iter().any(Waiter::sleeps);
             looks += 1;
             if self.started.elapsed() >= self.busy + START_GRACE && looks >= START_LOOKS && !may_be_starting {
                 return Err(Stop::Deaf);
@@ -141,7 +140,7 @@ impl<'a> Client<'a> {
     /// to go on with the message, and if no other has stirred a sleeper must be the one to take it.
     fn settle(&mut self, wakes_it: bool) -> Result<(), Stop> {
         fn alert(waiters: &[Waiter]) -> impl Iterator<Item = &Waiter> {
-            waiters.iter().filter(|waiter| !waiter.sleeps)
+            waiters.iter().filter(|waiter| !waiter.sleeps())
         }
         let mut patience = std::mem::replace(&mut self.patience, PATIENCE);
         // The sleeps that are under way when the patience runs out.
@@ -150,8 +149,8 @@ impl<'a> Client<'a> {
             let now = self.await_idleness()?;
             let is_unnoticed = wakes_it && alert(&now).eq(alert(&self.before));
             let keeps_house =
-                |one: &Waiter| self.before.iter().any(|old| old.sleeps && old.thread == one.thread);
-            let mut will_go_on = now.iter().filter(|it| it.sleeps && (is_unnoticed || !keeps_house(it)));
+                |one: &Waiter| self.before.iter().any(|old| old.sleeps() && old.thread == one.thread);
+            let mut will_go_on = now.iter().filter(|it| it.sleeps() && (is_unnoticed || !keeps_house(it)));
             if patience.is_zero() && last_sleeps.is_none() {
                 let affordable = will_go_on.clone().filter(|it| !it.outsleeps(self.long_sleeps));
                 last_sleeps = Some(affordable.cloned().collect());

@@ -12,12 +12,9 @@ use crate::sandbox::Census;
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Waiter {
     pub thread: PathBuf,
-    /// Whether it waits for nothing but time to pass.
-    pub sleeps: bool,
+    wait: Wait,
     /// Its context switches, which differ if it has run in between.
     switches: u64,
-    /// Where the length of its sleep lies, if it has given one in that way.
-    request: Option<u64>,
 }
 
 /// Every thread, if there was a moment when all of them waited.
@@ -27,34 +24,44 @@ pub(super) fn all_waiting(census: &Census) -> Option<Vec<Waiter>> {
     pass().filter(|first| !first.is_empty() && pass().as_ref() == Some(first))
 }
 
-/// `call` is a number and the arguments in hex. `select` and `poll` with no descriptors are sleeps too.
-fn is_sleep(call: &str) -> bool {
-    let mut words = call.split(' ');
-    match words.next().and_then(|number| number.parse().ok()) {
-        Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep) => true,
-        Some(libc::SYS_select | libc::SYS_pselect6) => words.next() == Some("0x0"),
-        Some(libc::SYS_poll | libc::SYS_ppoll) => words.nth(1) == Some("0x0"),
-        _ => false,
+/// What a thread waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wait {
+    /// Only for time to pass. With the address of the sleep's length, if it has given one in that way.
+    Sleep(Option<u64>),
+    Other,
+}
+
+impl Wait {
+    /// `call` is a number and the arguments in hex. `select` and `poll` with no descriptors are sleeps too.
+    fn of(call: &str) -> Self {
+        let mut words = call.split(' ');
+        let Some(Ok(number)) = words.next().map(str::parse) else { return Self::Other };
+        let args = words.map_while(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+        match (number, &args.collect::<Vec<_>>()[..]) {
+            (libc::SYS_nanosleep, &[length, ..]) | (libc::SYS_clock_nanosleep, &[_, 0, length, ..]) => {
+                Self::Sleep(Some(length))
+            }
+            (libc::SYS_clock_nanosleep, _)
+            | (libc::SYS_select | libc::SYS_pselect6, [0, ..])
+            | (libc::SYS_poll | libc::SYS_ppoll, [_, 0, ..]) => Self::Sleep(None),
+            _ => Self::Other,
+        }
     }
 }
 
-fn request_of(call: &str) -> Option<u64> {
-    let words: Vec<_> = call.split(' ').collect();
-    let address = match (words[0].parse().ok()?, &words[1..]) {
-        (libc::SYS_nanosleep, [address, ..]) | (libc::SYS_clock_nanosleep, [_, "0x0", address, ..]) => {
-            address
-        }
-        _ => return None,
-    };
-    u64::from_str_radix(address.strip_prefix("0x")?, 16).ok()
-}
-
 impl Waiter {
+    /// Whether it waits for nothing but time to pass.
+    pub(super) fn sleeps(&self) -> bool {
+        self.wait != Wait::Other
+    }
+
     /// Whether it is known to sleep for longer than `span`.
     pub(super) fn outsleeps(&self, span: Duration) -> bool {
         let mut seconds = [0; 8];
-        let read = |at| fs::File::open(self.thread.join("mem"))?.read_exact_at(&mut seconds, at);
-        matches!(self.request.map(read), Some(Ok(()))) && u64::from_ne_bytes(seconds) > span.as_secs()
+        let mut read = |at| fs::File::open(self.thread.join("mem"))?.read_exact_at(&mut seconds, at);
+        matches!(self.wait, Wait::Sleep(Some(at)) if read(at).is_ok())
+            && u64::from_ne_bytes(seconds) > span.as_secs()
     }
 
     fn look_at(thread: PathBuf) -> Option<Self> {
@@ -72,8 +79,7 @@ impl Waiter {
             _ => false,
         };
         waits.then_some(Self {
-            sleeps: is_sleep(&call),
-            request: request_of(&call),
+            wait: Wait::of(&call),
             switches: status.number("voluntary_ctxt_switches")?
                 + status.number("nonvoluntary_ctxt_switches")?,
             thread,
