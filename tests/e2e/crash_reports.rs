@@ -5,7 +5,8 @@ use std::fs;
 use std::process::Command;
 
 use crate::support::command::{Campaign, files_in};
-use crate::support::sample::sample;
+use crate::support::processes::{Running, wait_until};
+use crate::support::sample::{sample, succeed};
 
 type Report = BTreeMap<String, String>;
 
@@ -60,6 +61,27 @@ fn a_named_exit_status_is_saved_as_signal_zero() {
     campaign.finish(&options, &sample("endings"), &["@@"]);
     assert!(matches!(&campaign.finds("crashes")[..], [input] if input.len() == 2));
     assert!(reports(&campaign)[0]["input"].starts_with("id:000000,sig:00,"));
+}
+
+#[test]
+fn a_replaced_program_is_warned_of_at_the_next_crash() {
+    let campaign = Campaign::new(&["dull"]);
+    let [program, given, log] = ["program", "given", "log"].map(|name| campaign.out().with_file_name(name));
+    let install =
+        |name| succeed(Command::new("cp").arg("--remove-destination").arg(sample(name)).arg(&program));
+    install("vault");
+    fs::create_dir(&given).unwrap();
+    let options = ["-t", "5000", "-F", given.to_str().unwrap()];
+    let running = Running::start(&mut campaign.command(&options, &program, &["@@"]), &log);
+    campaign.await_fuzzing();
+
+    install("magic");
+    fs::write(given.join("input"), "broken compass").unwrap();
+    wait_until("the crash is saved", || {
+        campaign.out().join("default/unconfirmed").exists() && !campaign.finds("unconfirmed").is_empty()
+    });
+    running.stop();
+    assert_eq!(fs::read_to_string(log).unwrap().matches("has been replaced").count(), 1);
 }
 
 #[test]

@@ -4,46 +4,29 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::support::command::{Campaign, files_in};
 use crate::support::kinds::{KINDS, under};
-use crate::support::processes::{MARK, marked, wait_until};
+use crate::support::processes::{MARK, Running, marked, wait_until};
 use crate::support::sample::{build, sample, succeed};
 use crate::support::{folder, skip};
 
-/// A campaign in a process group of its own, as a shell would start it. Dropping it is `kill -9`.
-struct Running(Child);
-
-impl Running {
-    fn start(campaign: &Campaign, options: &[&str], program: &Path) -> Self {
-        let mut command = campaign.command(options, program, &["@@"]);
-        command.env(MARK, campaign.out()).process_group(0).stdout(Stdio::null()).stderr(Stdio::null());
-        Self(command.spawn().unwrap())
-    }
-
-    /// Tells whether it then ends in good order.
-    fn signal(&mut self, signal: Signal) -> bool {
-        killpg(Pid::from_raw(self.0.id() as i32), signal).unwrap();
-        self.0.wait().unwrap().success()
-    }
+/// In a process group of its own, as a shell would start it.
+fn start(campaign: &Campaign, options: &[&str], program: &Path) -> Running {
+    let mut command = campaign.command(options, program, &["@@"]);
+    Running::start(command.env(MARK, campaign.out()).process_group(0), "/dev/null".as_ref())
 }
 
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-fn await_fuzzing(campaign: &Campaign) {
-    wait_until("the campaign has begun", || campaign.out().join("default/fuzzer_stats").exists());
+/// Signals the group, and tells whether the campaign then ends in good order.
+fn ends_well_on(running: Running, signal: Signal) -> bool {
+    killpg(running.pid(), signal).unwrap();
+    running.succeeds()
 }
 
 /// The numbered inputs on every shelf.
@@ -73,8 +56,8 @@ fn signals_leave_no_process_mount_or_scratch_behind() {
             for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGKILL] {
                 let campaign = Campaign::new(&["orphan", "fork"]);
                 let options = if no_sandbox { &["-t5000", "--no-sandbox"][..] } else { &["-t5000"] };
-                let mut running = Running::start(&campaign, options, &sample("children"));
-                await_fuzzing(&campaign);
+                let running = start(&campaign, options, &sample("children"));
+                campaign.await_fuzzing();
                 let mut scratch = None;
                 wait_until("the target is seen", || {
                     let mut variables =
@@ -85,7 +68,7 @@ fn signals_leave_no_process_mount_or_scratch_behind() {
                 wait_until("both seeds are saved", || saved(&campaign).len() >= 2);
                 let before = saved(&campaign);
 
-                assert_eq!(running.signal(signal), signal != Signal::SIGKILL, "{kind}, {signal}");
+                assert_eq!(ends_well_on(running, signal), signal != Signal::SIGKILL, "{kind}, {signal}");
                 wait_until("every process has gone", || marked(&campaign.out()).is_empty());
                 let scratch = Path::new(&scratch.as_ref().unwrap()["TMPDIR=".len()..]).parent().unwrap();
                 assert!(!scratch.exists(), "{kind}, {signal}: {scratch:?}");
@@ -101,11 +84,11 @@ fn signals_leave_no_process_mount_or_scratch_behind() {
 #[test]
 fn a_second_fuzzer_is_refused_and_a_later_one_goes_on_counting() {
     let (campaign, program) = (Campaign::new(&["aaa", "AFL"]), sample("magic"));
-    let mut first = Running::start(&campaign, &[], &program);
-    await_fuzzing(&campaign);
+    let first = start(&campaign, &[], &program);
+    campaign.await_fuzzing();
     let second = campaign.run(&["-E", "10"], &program, &["@@"]);
     assert!(!second.status.success() && String::from_utf8_lossy(&second.stderr).contains("another fuzzer"));
-    assert!(first.signal(Signal::SIGINT));
+    assert!(ends_well_on(first, Signal::SIGINT));
 
     let (runs, crashes) = (campaign.count("execs_done"), campaign.count("saved_crashes"));
     campaign.finish(&["-E", "100"], &program, &["@@"]);
@@ -122,7 +105,7 @@ fn fifty_kills_lose_no_file_and_tear_none() {
     let mut random = StdRng::seed_from_u64(1);
     let mut before = BTreeMap::new();
     for round in 0..50 {
-        let running = Running::start(&campaign, &options, &program);
+        let running = start(&campaign, &options, &program);
         // Two kills in three fall among writes, and the rest anywhere in the start.
         if round % 3 != 0 {
             wait_until("a file is added", || saved(&campaign).len() > before.len());

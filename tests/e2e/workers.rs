@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Stdio};
 
 use forksrv::BUCKETS;
 use nix::sys::signal::{Signal, kill};
@@ -12,7 +11,7 @@ use nix::unistd::Pid;
 use crate::support::command::{Campaign, files_in};
 use crate::support::daemons::{has_namespaces, quick_server};
 use crate::support::mode::Mode;
-use crate::support::processes::{MARK, marked, wait_until};
+use crate::support::processes::{MARK, Running, marked, wait_until};
 use crate::support::run::{AMPLE_TIME, Subject};
 use crate::support::sample::{build, sample};
 
@@ -126,40 +125,30 @@ fn a_crash_that_all_workers_meet_is_saved_once_and_ends_the_campaign() {
     assert!(ids(&campaign, "crashes") == [0] && campaign.count("execs_done") < 2_000_000);
 }
 
-/// Dropping it is `kill -9` of the main process.
-struct Running(Child);
-
-impl Running {
-    fn start(campaign: &Campaign, options: &[&str], program: &Path) -> Self {
-        let mut command = campaign.command(options, program, &["@@"]);
-        Self(command.env(MARK, campaign.out()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
-    }
-
-    fn workers(&self) -> Vec<Pid> {
-        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.0.id())).unwrap();
-        let is_worker =
-            |pid: &&str| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"ptfuzz-worker\n");
-        children.split_whitespace().filter(is_worker).map(|pid| Pid::from_raw(pid.parse().unwrap())).collect()
-    }
+fn start(campaign: &Campaign, options: &[&str], program: &Path) -> Running {
+    Running::start(
+        campaign.command(options, program, &["@@"]).env(MARK, campaign.out()),
+        "/dev/null".as_ref(),
+    )
 }
 
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
+fn workers(running: &Running) -> Vec<Pid> {
+    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", running.pid())).unwrap();
+    let is_worker =
+        |pid: &&str| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"ptfuzz-worker\n");
+    children.split_whitespace().filter(is_worker).map(|pid| Pid::from_raw(pid.parse().unwrap())).collect()
 }
 
 #[test]
 fn killed_workers_are_replaced_with_nothing_lost() {
     let seeds = Vec::from_iter((0..400).map(|number| format!("seed {number}")));
     let campaign = Campaign::new(&Vec::from_iter(seeds.iter().map(String::as_str)));
-    let mut running = Running::start(&campaign, &["-j2", "-t5000"], &sample("flow"));
+    let running = start(&campaign, &["-j2", "-t5000"], &sample("flow"));
     let queue = campaign.out().join("default/queue");
     let mut killed = Vec::new();
     for entries in [1, 200] {
         wait_until("seeds are being saved", || queue.exists() && files_in(&queue).len() >= entries);
-        let fresh = || Vec::from_iter(running.workers().into_iter().filter(|pid| !killed.contains(pid)));
+        let fresh = || Vec::from_iter(workers(&running).into_iter().filter(|pid| !killed.contains(pid)));
         wait_until("both workers are there", || fresh().len() == 2);
         let victims = fresh();
         victims.iter().for_each(|&pid| kill(pid, Signal::SIGKILL).unwrap());
@@ -168,8 +157,8 @@ fn killed_workers_are_replaced_with_nothing_lost() {
     wait_until("the campaign has begun", || {
         campaign.out().join("default/fuzzer_stats").exists() && files_in(&queue).len() > 400
     });
-    kill(Pid::from_raw(running.0.id() as i32), Signal::SIGINT).unwrap();
-    assert!(running.0.wait().unwrap().success());
+    kill(running.pid(), Signal::SIGINT).unwrap();
+    assert!(running.succeeds());
     let files = files_in(&queue);
     let names =
         BTreeSet::from_iter(files.iter().filter_map(|file| Some(file.to_str()?.split_once(",orig:")?.1)));
@@ -194,9 +183,9 @@ fn one_worker_imports_for_all() {
 #[test]
 fn kill_9_of_the_main_process_leaves_no_worker_or_target() {
     let campaign = Campaign::new(&["orphan", "fork"]);
-    let running = Running::start(&campaign, &["-j3", "-t5000"], &sample("children"));
-    wait_until("the campaign has begun", || campaign.out().join("default/fuzzer_stats").exists());
-    assert!(running.workers().len() == 3 && marked(&campaign.out()).len() > 4);
+    let running = start(&campaign, &["-j3", "-t5000"], &sample("children"));
+    campaign.await_fuzzing();
+    assert!(workers(&running).len() == 3 && marked(&campaign.out()).len() > 4);
     drop(running);
     wait_until("every process has gone", || marked(&campaign.out()).is_empty());
 }

@@ -23,11 +23,11 @@ fn assert_syncs_on_other_cores(running: &Running) {
         let set = sched_getaffinity(Pid::from_raw(thread)).unwrap();
         Vec::from_iter((0..CpuSet::count()).filter(|&core| set.is_set(core).unwrap()))
     };
-    let mut threads = fs::read_dir(format!("/proc/{}/task", running.0.id())).unwrap().flatten();
+    let mut threads = fs::read_dir(format!("/proc/{}/task", running.pid())).unwrap().flatten();
     let sync =
         threads.find(|thread| fs::read(thread.path().join("comm")).is_ok_and(|name| name == b"sync\n"));
     let sync = cores(sync.unwrap().file_name().to_str().unwrap().parse().unwrap());
-    let fuzzing = cores(running.0.id() as i32);
+    let fuzzing = cores(running.pid().as_raw());
     assert!(cores(0).len() == 1 || !sync.contains(&fuzzing[0]), "{sync:?} {fuzzing:?}");
 }
 

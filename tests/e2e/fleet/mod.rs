@@ -6,17 +6,15 @@ mod network;
 mod s3;
 mod secrets;
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::Command;
 
 use flate2::write::GzEncoder;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 
 use crate::support::command::{Campaign, files_in};
-use crate::support::processes::wait_until;
+use crate::support::processes::{Running, wait_until};
 use crate::support::sample::sample;
 
 /// An input that opens one of the doors of `vault.c`.
@@ -27,30 +25,6 @@ fn key(number: usize) -> String {
 /// One that crashes it.
 fn bomb(number: usize) -> String {
     ["broken compass", "Thin Ice 404", "falling:piano"][number].into()
-}
-
-/// A process that does not outlive its test.
-struct Running(Child);
-
-impl Running {
-    fn start(command: &mut Command, log: &Path) -> Self {
-        let log = File::create(log).unwrap();
-        let child = command.stdout(log.try_clone().unwrap()).stderr(log).spawn();
-        Self(child.unwrap_or_else(|error| panic!("{command:?}: {error}; run scripts/test")))
-    }
-
-    /// Sends SIGTERM, and expects a clean end.
-    #[track_caller]
-    fn stop(mut self) {
-        kill(Pid::from_raw(self.0.id() as i32), Signal::SIGTERM).unwrap();
-        assert!(self.0.wait().unwrap().success());
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
 }
 
 /// A campaign on `vault.c`, which a test can make find any input at any time.

@@ -8,6 +8,7 @@ use std::process::{Command, Output, Stdio};
 use tempfile::TempDir;
 
 use super::folder;
+use super::processes::wait_until;
 
 pub fn ptfuzz() -> Command {
     let mut command = Command::new(super::ptfuzz_path());
@@ -64,6 +65,11 @@ impl Campaign {
     pub fn finish(&self, options: &[&str], program: &Path, arguments: &[&str]) {
         let output = self.run(options, program, arguments);
         assert!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
+    }
+
+    #[track_caller]
+    pub fn await_fuzzing(&self) {
+        wait_until("the campaign has begun", || self.out().join("default/fuzzer_stats").exists());
     }
 
     pub fn stats(&self) -> BTreeMap<String, String> {
