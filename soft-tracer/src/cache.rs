@@ -1,6 +1,7 @@
 //! The memory that translated code lives in, and the way back from it to original addresses.
 
 use std::ops::Range;
+use std::sync::atomic::{Ordering, fence};
 
 use memmap2::MmapMut;
 
@@ -123,8 +124,10 @@ impl Cache {
         address
     }
 
-    /// Points a branch at `to`. Instruction borders stay, so a process that is suspended nearby is safe.
+    /// Points a branch at `to`. Instruction borders stay, so a process that is suspended nearby is safe. If one can
+    /// reach the branch, the code at `to` must be whole.
     pub fn patch(&mut self, Patch(at): Patch, to: u64) {
+        fence(Ordering::Release);
         let displacement = to.wrapping_sub(at + 4) as u32;
         self.memory[(at - self.base) as usize..][..4].copy_from_slice(&displacement.to_le_bytes());
     }

@@ -131,6 +131,7 @@ impl Translator {
             }
         };
         self.work_down_to(code, 0.0);
+        self.lookup.publish();
         Ok(resume)
     }
 
@@ -205,6 +206,7 @@ impl Translator {
                 }
             }
         }
+        self.lookup.publish();
     }
 
     /// Has all code translated again when it next runs. The old stays, since another process may be in it.
