@@ -94,7 +94,8 @@ impl Server {
         command.args(["-volume.minFreeSpace=0", "-filer.localSocket=filer.sock"]);
         command.args(["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock"]);
         // It names sockets in /tmp after its ports, so even in networks of their own two servers need different ones.
-        let port = 20_000 + 4 * rand::random_range(0..8000);
+        // They, and gRPC's at 10,000 more, stay below those that the kernel gives to clients.
+        let port = 2000 + 4 * (nix::unistd::gettid().as_raw() % 5000) as u16;
         command.args(SERVICES.iter().zip(port..).map(|(service, port)| format!("-{service}.port={port}")));
         let _process = network.within(|| Running::start(&mut command, &home.path().join("log")));
         let server = Self { _process, network, home, port };
@@ -102,8 +103,11 @@ impl Server {
             thread::sleep(std::time::Duration::from_millis(100));
             server.network.within(|| TcpStream::connect(("127.0.0.1", port))).is_ok()
         });
-        // The first object makes the bucket.
-        wait_until("SeaweedFS stores", || server.put(vec![("probe".into(), vec![1])]).is_ok());
+        // The first object makes the bucket and a volume. That puts SeaweedFS 4.18 into a warm-up until it is 15 s old,
+        // in which writes wait and make each other fail. So it is ready only when it has taken a second object.
+        for what in ["SeaweedFS stores", "SeaweedFS has warmed up"] {
+            wait_until(what, || server.put(vec![("probe".into(), vec![1])]).is_ok());
+        }
         Some(server)
     }
 
