@@ -166,6 +166,7 @@ impl<R: Runner> Campaign<'_, R> {
         let input = self.input_or_file(input.filter(|_| !is_rewritten), &path);
         let entry = Entry { id, path, cost, changed, depth, variable: !unstable.is_empty(), trimmed: false };
         let index = self.corpus.add(entry, &input);
+        self.heap.add(index, &self.corpus.entries()[index]);
         let slots = self.chart(hits);
         self.favourites.nominate(index, cost, input.len(), slots);
         self.favourites.refer(index, filed);

@@ -13,10 +13,11 @@ use tracing::{info, warn};
 use twox_hash::XxHash3_64;
 
 use super::findings::{ANNOUNCED, KEPT_PER_GROUP};
+use super::heap_backlog::Backlog;
 use super::news::{Chore, News};
 use super::report::summarise;
 use super::{Campaign, ledger};
-use crate::corpus::Cost;
+use crate::corpus::{Cost, Entry};
 use crate::heap_checker::HeapChecker;
 use crate::output::{BugSummary, HeapFigures, Origin, Shelf};
 use crate::runner::Runner;
@@ -54,14 +55,20 @@ pub(super) struct SavedError {
 pub(super) struct HeapChecks {
     checker: Option<HeapChecker>,
     describer: Option<Describer>,
-    /// For each end, the index of the first entry that has not had its run.
-    next: [usize; 2],
+    /// For each end.
+    backlogs: [Backlog; 2],
     spent: Cost,
     slowest_entry: Duration,
     /// Hashes of the inputs that have been saved of each bug.
     saved: HashMap<Bug, HashSet<u64>>,
     runs: u64,
     time: Duration,
+}
+
+impl HeapChecks {
+    pub fn add(&mut self, index: usize, entry: &Entry) {
+        self.backlogs.iter_mut().for_each(|backlog| backlog.add(index, entry));
+    }
 }
 
 impl<'c, R: Runner> Campaign<'c, R> {
@@ -71,9 +78,9 @@ impl<'c, R: Runner> Campaign<'c, R> {
 
     /// Takes over from the earlier sessions: what they found is not saved again, nor what they checked run again.
     pub(super) fn resume_heap_checks(&mut self) -> Result<()> {
-        let entries = self.corpus.entries();
-        self.heap.next =
-            self.folder.heap_checked().map(|end| entries.partition_point(|entry| entry.id < end));
+        for (backlog, progress) in self.heap.backlogs.iter_mut().zip(self.folder.heap_checked()) {
+            backlog.resume(self.corpus.entries(), progress);
+        }
         let saved = self.folder.files(Shelf::MemoryErrors)?;
         self.share_out(Chore::RecallHeapError, saved.len(), |it, number| {
             let input = it.input_or_file(None, &saved[number]);
@@ -106,16 +113,15 @@ impl<'c, R: Runner> Campaign<'c, R> {
 
     /// At the end of a session. What is left waits for the next.
     pub(super) fn finish_heap_checks(&mut self) -> Result<()> {
-        let is_nearly_done = self.corpus.entries().len() - self.heap.next[1] <= FEW_ENTRIES;
+        let is_nearly_done = self.heap.backlogs[1].len() <= FEW_ENTRIES;
         self.check_entries(ENTRY_SHARE, if is_nearly_done { LAST_GRACE } else { GRACE })?;
         let entries = self.corpus.entries();
-        let first_unchecked = |next: usize| next.checked_sub(1).map_or(0, |last| entries[last].id + 1);
-        self.folder.note_heap_checked(self.heap.next.map(first_unchecked))
+        self.folder.note_heap_checked(self.heap.backlogs.each_ref().map(|backlog| backlog.progress(entries)))
     }
 
     pub(super) fn heap_figures(&self) -> HeapFigures {
-        let HeapChecks { checker, next, runs, time, .. } = &self.heap;
-        let waiting = if checker.is_some() { self.corpus.entries().len() - next[0] } else { 0 };
+        let HeapChecks { checker, backlogs, runs, time, .. } = &self.heap;
+        let waiting = if checker.is_some() { backlogs[0].len() } else { 0 };
         HeapFigures { runs: *runs, time: *time, waiting, errors: self.folder.count(Shelf::MemoryErrors) }
     }
 
@@ -130,9 +136,9 @@ impl<'c, R: Runner> Campaign<'c, R> {
     fn check_entries(&mut self, share: Cost, grace: Cost) -> Result<()> {
         let mut input = Vec::new();
         for (end, chore) in GuardedEnd::BOTH.into_iter().zip([Chore::GuardUpper, Chore::GuardLower]) {
-            while let index = self.heap.next[end as usize]
-                && index < self.corpus.entries().len()
-                && (self.chores.is_done(chore, index as u32) || self.may_check_heap(share, grace))
+            while let may_check = self.may_check_heap(share, grace)
+                && let Some(index) = self.heap.backlogs[end as usize]
+                    .take_if(|index| may_check || self.chores.is_done(chore, index as u32))
             {
                 self.once(chore, index, |it| {
                     if it.corpus.load(index, &mut input).is_ok() {
@@ -141,7 +147,6 @@ impl<'c, R: Runner> Campaign<'c, R> {
                     }
                     Ok(())
                 })?;
-                self.heap.next[end as usize] += 1;
             }
         }
         Ok(())

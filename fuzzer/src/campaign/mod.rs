@@ -15,6 +15,7 @@ mod dry_run;
 mod fake;
 mod findings;
 mod heap;
+mod heap_backlog;
 mod imports;
 mod ledger;
 mod news;

@@ -24,7 +24,9 @@ use anyhow::{Result, ensure};
 pub use figures::Figures;
 use forksrv::Target;
 pub use handover::{Handover, Legacy};
-pub use names::{FILLER_SUFFIX, Label, Origin, id_of, millis_of, parent_of, peer_of, plain_name};
+pub use names::{
+    FILLER_SUFFIX, Label, Origin, has_only_new_counts, id_of, millis_of, parent_of, peer_of, plain_name,
+};
 pub use pace::{PUBLISH_PERIOD, Pace, TICK, unix_time};
 pub use recipe::{Recipe, RecordedOptions};
 pub use replay::{command_for_crash, command_for_heap_error};
@@ -48,6 +50,14 @@ const CRASHES_README: &str = "\
 Each id:* file here crashed the untouched program in a new process. sig: gives the signal, or is 00 for a panic,
 a sanitizer's report or --crash-exit-code. ../reports has a page for each, with the command that replays it.
 ";
+
+/// The ids in the queue below which entries have run with one end of their heap blocks guarded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HeapProgress {
+    pub all: u32,
+    /// For seeds and the entries that brought a new edge, which are checked first.
+    pub new_code: u32,
+}
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Numbering {
@@ -138,20 +148,22 @@ impl OutputFolder {
         self.write(PROGRAM_HASH, hash.as_bytes())?;
         let has_changed = earlier.is_ok_and(|earlier| earlier != hash);
         if has_changed {
-            self.note_heap_checked([0; 2])?;
+            self.note_heap_checked(Default::default())?;
         }
         Ok(has_changed)
     }
 
-    /// The ids in the queue below which entries have run with each end of their heap blocks guarded.
-    pub fn heap_checked(&self) -> [u32; 2] {
+    /// For each guarded end.
+    pub fn heap_checked(&self) -> [HeapProgress; 2] {
         let text = fs::read_to_string(self.instance.join(HEAP_CHECKED)).unwrap_or_default();
         let mut ids = text.split_whitespace().map(|id| id.parse().unwrap_or(0));
-        std::array::from_fn(|_| ids.next().unwrap_or(0))
+        let ids: [u32; 4] = std::array::from_fn(|_| ids.next().unwrap_or(0));
+        [0, 1].map(|end| HeapProgress { all: ids[end], new_code: ids[2 + end] })
     }
 
-    pub fn note_heap_checked(&self, [upper, lower]: [u32; 2]) -> Result<()> {
-        self.write(HEAP_CHECKED, format!("{upper} {lower}\n").as_bytes())
+    pub fn note_heap_checked(&self, [upper, lower]: [HeapProgress; 2]) -> Result<()> {
+        let text = format!("{} {} {} {}\n", upper.all, lower.all, upper.new_code, lower.new_code);
+        self.write(HEAP_CHECKED, text.as_bytes())
     }
 
     /// After a failed start, takes the folder away again unless it holds inputs or figures.

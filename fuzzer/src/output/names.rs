@@ -7,6 +7,7 @@ use crate::stage::Stage;
 
 /// Leaves room for the other fields within the 255 bytes of a file name.
 const MAX_SEED_NAME: usize = 128;
+const NEW_EDGE: &str = ",+cov";
 
 /// Ends the name of an empty file that only keeps an id in use.
 pub const FILLER_SUFFIX: &str = ",pruned";
@@ -60,7 +61,7 @@ impl Label<'_> {
     pub(super) fn file_name(&self, id: u32, extension: Option<&OsStr>) -> String {
         let signal = self.signal.map(|signal| format!("sig:{signal:02},")).unwrap_or_default();
         let when = format!("time:{},execs:{}", self.millis, self.runs);
-        let coverage = if self.new_edge { ",+cov" } else { "" };
+        let coverage = if self.new_edge { NEW_EDGE } else { "" };
         let story = match self.origin {
             Origin::Seed { name } => format!("time:0,execs:0,orig:{}", plain_name(name)),
             Origin::Import { peer, id } => format!("sync:{peer},src:{id:06}{coverage}"),
@@ -110,6 +111,12 @@ pub fn millis_of(path: &Path) -> Option<u64> {
 /// Where an imported input came from.
 pub fn peer_of(path: &Path) -> Option<&str> {
     path.file_name()?.to_str()?.split_once(",sync:")?.1.split(',').next()
+}
+
+/// Whether a find or an import joined the queue for its hit counts alone.
+pub fn has_only_new_counts(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.contains(",src:") && !name.contains(NEW_EDGE)
 }
 
 fn leading_number<T: std::str::FromStr>(text: &str) -> Option<T> {
