@@ -7,7 +7,7 @@ use std::process::Output;
 
 use crate::support::command::{Campaign, files_in, ptfuzz};
 use crate::support::folder;
-use crate::support::sample::{build, sample};
+use crate::support::sample::{WITH_SYMBOLS, build, sample};
 
 const BRIEFLY: &[&str] = &["-E", "100"];
 
@@ -86,6 +86,24 @@ fn a_program_that_never_reads_its_input() {
 fn an_input_path_that_the_program_never_opens() {
     let output = Campaign::new(&["aaa"]).run(&["-f", "elsewhere"], &sample("usage"), &["elsewhere"]);
     assert_refused(&output, &["without opening elsewhere", "-f"]);
+}
+
+#[test]
+fn a_program_that_holds_too_much_when_it_reads_its_input() {
+    for (what, limit, name) in
+        [("files", 120, "files open"), ("locks", 512, "file locks"), ("wiped", 256, "mappings")]
+    {
+        let (options, hoarder) = (["-E", "20", "-t", "5000"], sample("hoarder").with_file_name(WITH_SYMBOLS));
+        Campaign::new(&["a"]).finish(&options, &hoarder, &[what, &limit.to_string()]);
+        let too_many = [what, &(limit + 1).to_string()];
+        let output = Campaign::new(&["a"]).run(&options, &hoarder, &too_many);
+        assert_refused(&output, &[&format!("more than {limit} {name}"), "--snapshot-at"]);
+        Campaign::new(&["a"]).finish(
+            &[&options[..], &["--snapshot-at", "main"]].concat(),
+            &hoarder,
+            &too_many,
+        );
+    }
 }
 
 #[test]

@@ -77,6 +77,13 @@ pub fn end_trace() {
     }
 }
 
+/// Fails because the target has more than `limit` of `what` at the snapshot point.
+pub fn fail_over_limit(limit: usize, what: &str) -> ! {
+    fail(format_args!(
+        "the target has more than {limit} {what} before it reads its input; name an earlier place with --snapshot-at"
+    ))
+}
+
 /// Tells the fuzzer why the agent cannot go on, and ends the process.
 pub fn fail(why: Arguments) -> ! {
     let mut text = ArrayString::<512>::new();

@@ -6,7 +6,7 @@ use linux_raw_sys::general::*;
 use super::channels::Channels;
 use super::descriptors::{Descriptors, FIRST_HIDDEN, FdSet, LAST_SPARE, hidden_copy, move_out_of_sight};
 use super::locks::Locks;
-use crate::fail;
+use crate::fuzzer::fail_over_limit;
 
 const MAX_INHERITED: usize = LAST_SPARE as usize + 1 - FIRST_HIDDEN as usize;
 
@@ -46,9 +46,7 @@ impl Inherited {
         for fd in open.iter() {
             let Ok(flags) = syscall!(__NR_fcntl, fd, F_GETFD) else { continue };
             let Some(spare) = hidden_copy(fd as u64).ok().filter(|_| !entries.is_full()) else {
-                fail(format_args!(
-                    "the target has more than {MAX_INHERITED} files open before it reads its input"
-                ))
+                fail_over_limit(MAX_INHERITED, "files open")
             };
             entries.push(Entry {
                 fd,

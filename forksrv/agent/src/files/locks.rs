@@ -8,7 +8,7 @@ use linux_raw_sys::general::*;
 
 use super::channels::proc_path;
 use super::each_line;
-use crate::fail;
+use crate::fuzzer::fail_over_limit;
 
 const MAX_LOCKS: usize = 512;
 
@@ -69,9 +69,7 @@ impl Locks {
     pub fn capture(&mut self, fd: u64) {
         each_line(proc_path("fdinfo", fd as i32).as_bytes(), |line| {
             if Lock::parse(fd, line).is_some_and(|lock| self.0.try_push(lock).is_err()) {
-                fail(format_args!(
-                    "the target holds more than {MAX_LOCKS} file locks before it reads its input"
-                ))
+                fail_over_limit(MAX_LOCKS, "file locks")
             }
         });
     }

@@ -6,8 +6,8 @@ use arrayvec::ArrayVec;
 use linux_raw_sys::general::__NR_madvise;
 
 use super::regions::range_in;
-use crate::fail;
 use crate::files::each_line;
+use crate::fuzzer::fail_over_limit;
 use crate::machine::fixed::Global;
 
 const MAX_WIPED: usize = 256;
@@ -25,9 +25,7 @@ impl WipedOnFork {
             each_line(b"/proc/self/smaps\0", |line| match line.strip_prefix(b"VmFlags:") {
                 Some(flags) if flags.windows(3).any(|flag| flag == b" wf") => {
                     if found.0.try_push(mapping.clone()).is_err() {
-                        fail(format_args!(
-                            "the target has more than {MAX_WIPED} mappings that are wiped on fork"
-                        ))
+                        fail_over_limit(MAX_WIPED, "mappings that are wiped on fork")
                     }
                 }
                 _ => mapping = range_in(line).unwrap_or(mapping.clone()),
