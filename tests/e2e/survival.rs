@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -16,12 +15,6 @@ use crate::support::kinds::{KINDS, under};
 use crate::support::processes::{MARK, Running, marked, wait_until};
 use crate::support::sample::{build, sample, succeed};
 use crate::support::{folder, skip};
-
-/// In a process group of its own, as a shell would start it.
-fn start(campaign: &Campaign, options: &[&str], program: &Path) -> Running {
-    let mut command = campaign.command(options, program, &["@@"]);
-    Running::start(command.env(MARK, campaign.out()).process_group(0), "/dev/null".as_ref())
-}
 
 /// Signals the group, and tells whether the campaign then ends in good order.
 fn ends_well_on(running: Running, signal: Signal) -> bool {
@@ -56,7 +49,7 @@ fn signals_leave_no_process_mount_or_scratch_behind() {
             for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGKILL] {
                 let campaign = Campaign::new(&["orphan", "fork"]);
                 let options = if no_sandbox { &["-t5000", "--no-sandbox"][..] } else { &["-t5000"] };
-                let running = start(&campaign, options, &sample("children"));
+                let running = campaign.start(options, &sample("children"));
                 campaign.await_fuzzing();
                 let mut scratch = None;
                 wait_until("the target is seen", || {
@@ -84,7 +77,7 @@ fn signals_leave_no_process_mount_or_scratch_behind() {
 #[test]
 fn a_second_fuzzer_is_refused_and_a_later_one_goes_on_counting() {
     let (campaign, program) = (Campaign::new(&["aaa", "AFL"]), sample("magic"));
-    let first = start(&campaign, &[], &program);
+    let first = campaign.start(&[], &program);
     campaign.await_fuzzing();
     let second = campaign.run(&["-E", "10"], &program, &["@@"]);
     assert!(!second.status.success() && String::from_utf8_lossy(&second.stderr).contains("another fuzzer"));
@@ -105,7 +98,7 @@ fn fifty_kills_lose_no_file_and_tear_none() {
     let mut random = StdRng::seed_from_u64(1);
     let mut before = BTreeMap::new();
     for round in 0..50 {
-        let running = start(&campaign, &options, &program);
+        let running = campaign.start(&options, &program);
         // Two kills in three fall among writes, and the rest anywhere in the start.
         if round % 3 != 0 {
             wait_until("a file is added", || saved(&campaign).len() > before.len());

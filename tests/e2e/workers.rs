@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use forksrv::BUCKETS;
 use nix::sys::signal::{Signal, kill};
@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 use crate::support::command::{Campaign, files_in};
 use crate::support::daemons::{has_namespaces, quick_server};
 use crate::support::mode::Mode;
-use crate::support::processes::{MARK, Running, marked, wait_until};
+use crate::support::processes::{Running, marked, wait_until};
 use crate::support::run::{AMPLE_TIME, Subject};
 use crate::support::sample::{build, sample};
 
@@ -125,13 +125,6 @@ fn a_crash_that_all_workers_meet_is_saved_once_and_ends_the_campaign() {
     assert!(ids(&campaign, "crashes") == [0] && campaign.count("execs_done") < 2_000_000);
 }
 
-fn start(campaign: &Campaign, options: &[&str], program: &Path) -> Running {
-    Running::start(
-        campaign.command(options, program, &["@@"]).env(MARK, campaign.out()),
-        "/dev/null".as_ref(),
-    )
-}
-
 fn workers(running: &Running) -> Vec<Pid> {
     let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", running.pid())).unwrap();
     let is_worker =
@@ -143,7 +136,7 @@ fn workers(running: &Running) -> Vec<Pid> {
 fn killed_workers_are_replaced_with_nothing_lost() {
     let seeds = Vec::from_iter((0..400).map(|number| format!("seed {number}")));
     let campaign = Campaign::new(&Vec::from_iter(seeds.iter().map(String::as_str)));
-    let running = start(&campaign, &["-j2", "-t5000"], &sample("flow"));
+    let running = campaign.start(&["-j2", "-t5000"], &sample("flow"));
     let queue = campaign.out().join("default/queue");
     let mut killed = Vec::new();
     for entries in [1, 200] {
@@ -183,7 +176,7 @@ fn one_worker_imports_for_all() {
 #[test]
 fn kill_9_of_the_main_process_leaves_no_worker_or_target() {
     let campaign = Campaign::new(&["orphan", "fork"]);
-    let running = start(&campaign, &["-j3", "-t5000"], &sample("children"));
+    let running = campaign.start(&["-j3", "-t5000"], &sample("children"));
     campaign.await_fuzzing();
     assert!(workers(&running).len() == 3 && marked(&campaign.out()).len() > 4);
     drop(running);

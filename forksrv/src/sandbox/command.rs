@@ -80,10 +80,10 @@ pub(super) fn arguments(target: &Target, input: &Path) -> Result<Vec<CString>, E
 /// `envp`, sorted so that its layout does not depend on the shell. For socket activation `LISTEN_PID` comes last.
 pub(super) fn environment(target: &Target, temporary: &Path) -> Result<Vec<CString>, Error> {
     let mut variables: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
-    variables.retain(|name, _| !BACKTRACE_VARIABLES.iter().any(|variable| name == variable));
-    if target.listen.is_some() {
-        // They would be meant for the fuzzer, if a service manager has started that.
-        variables.retain(|name, _| !SERVICE_VARIABLES.iter().any(|variable| name == variable));
+    // These would be meant for the fuzzer, if a service manager has started that.
+    let of_service = if target.listen.is_some() { &SERVICE_VARIABLES[..] } else { &[] };
+    for name in BACKTRACE_VARIABLES.iter().chain(of_service) {
+        variables.remove(OsStr::new(name));
     }
     variables.insert("TMPDIR".into(), temporary.into());
     variables.extend(target.env.iter().cloned());

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use tempfile::TempDir;
 
 use super::folder;
-use super::processes::wait_until;
+use super::processes::{MARK, Running, wait_until};
 
 pub fn ptfuzz() -> Command {
     let mut command = Command::new(super::ptfuzz_path());
@@ -59,6 +60,12 @@ impl Campaign {
 
     pub fn run(&self, options: &[&str], program: &Path, arguments: &[&str]) -> Output {
         self.command(options, program, arguments).output().unwrap()
+    }
+
+    /// Fuzzes `program @@` in a process group of its own, as a shell would. Its processes are marked with the folder.
+    pub fn start(&self, options: &[&str], program: &Path) -> Running {
+        let mut command = self.command(options, program, &["@@"]);
+        Running::start(command.env(MARK, self.out()).process_group(0), "/dev/null".as_ref())
     }
 
     #[track_caller]
