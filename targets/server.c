@@ -6,7 +6,8 @@
  *          unix:PATH, unixgram:PATH  a stream or datagram socket; a PATH that starts with @ is abstract
  *          systemd                   descriptor 3
  * SWITCH   background, pid=FILE, user=ID, log=FILE, options, timer (SIGALRM and timeouts), housekeeper (a thread),
- *          drowsy (the relay's worker sleeps long), restless (the housekeeper hardly does)
+ *          drowsy (the relay's worker sleeps long), restless (the housekeeper hardly does),
+ *          forks=N (how many it takes to get into the background)
  *
  * A datagram socket is one client, which a style that has workers hands to one of them. */
 #include "server_protocol.h"
@@ -304,8 +305,9 @@ static void go_into_background(void) {
     if (must(fork(), "fork"))
         _exit(0);
     must(setsid(), "setsid");
-    if (must(fork(), "fork"))
-        _exit(0);
+    for (int forks = given("forks=") ? atoi(given("forks=")) : 2; forks > 1; forks--)
+        if (must(fork(), "fork"))
+            _exit(0);
     int null = must(open("/dev/null", O_RDWR), "/dev/null");
     for (int fd = 0; fd < 3; fd++)
         dup2(null, fd);

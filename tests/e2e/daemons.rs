@@ -121,6 +121,15 @@ fn habits_of_daemons_change_nothing(mode: Mode) {
     assert!(!std::path::Path::new("/run/sample.pid").exists());
 }
 
+/// Each fork is a chance for a parent that ends to miss its grandchild.
+#[test]
+fn a_daemon_is_not_lost_on_its_way_into_the_background() {
+    if has_namespaces() {
+        let mut executor = start(&server("tcp:80", "blocking tcp:80 background forks=300"), Mode::USUAL);
+        assert_eq!(talk(&mut executor, &["HI"]), (Outcome::Exited(0), "hello\nok 1\n".into()));
+    }
+}
+
 fn activated_services_are_served(mode: Mode) {
     if !has_namespaces() {
         return;

@@ -27,7 +27,7 @@ pub struct Daemon {
 /// Lets the processes of a daemon find the moment when none of them has anything to do.
 #[repr(C)]
 pub struct Roster {
-    /// Goes up whenever a process has done something that another may have waited for; a futex.
+    /// Goes up whenever a process takes a seat, or has done something that another may have waited for; a futex.
     pub epoch: AtomicU32,
     /// Non-zero once a process has become the snapshot.
     pub has_snapshot: AtomicU32,

@@ -2,12 +2,16 @@
 //!
 //! A process that has done something starts a new epoch once it is idle again. Each other process then tries its
 //! waits once more, and writes the epoch on its seat if they all fail. All are idle when every seat shows it.
+//!
+//! Seats are read one by one, and meanwhile a process can seat a child among those already read and then end. So a
+//! new seat starts an epoch too, and what the seats have shown counts only if the epoch has lasted.
 
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::time::Duration;
 
 use linux_raw_sys::general::{__NR_futex, __NR_getpid, __NR_pause, FUTEX_WAIT, FUTEX_WAKE};
+use ptfuzz_abi::daemon::Roster;
 
 use crate::machine::fixed::mailbox;
 use crate::machine::user::{self, NANOS};
@@ -28,7 +32,7 @@ struct Seat {
 
 impl Seat {
     fn read(cell: &AtomicU64) -> Self {
-        let word = cell.load(Relaxed);
+        let word = cell.load(SeqCst);
         Self { pid: (word >> 33) as u32, is_ready: word >> 32 & 1 != 0, idle_in: word as u32 }
     }
 
@@ -87,13 +91,20 @@ impl Member {
         let take = |cell: &AtomicU64| cell.compare_exchange(0, seat.word(), Relaxed, Relaxed).is_ok();
         let _ = roster.seats.iter().any(take)
             || roster.seats.iter().any(|cell| free_if_ended(cell, Seat::read(cell)) && take(cell));
+        roster.epoch.fetch_add(1, SeqCst);
     }
 
     /// Gives up this process's seat, and tells whether any other process is left.
     pub fn leave() -> bool {
-        let (pid, seats) = (own_pid(), &mailbox().roster.seats);
-        seats.iter().filter(|cell| Seat::read(cell).pid == pid).for_each(|cell| cell.store(0, Relaxed));
-        seats.iter().map(Seat::read).any(|seat| seat.pid != 0 && !has_ended(seat.pid))
+        let (pid, Roster { seats, epoch, .. }) = (own_pid(), &mailbox().roster);
+        seats.iter().filter(|cell| Seat::read(cell).pid == pid).for_each(|cell| cell.store(0, SeqCst));
+        loop {
+            let before = epoch.load(SeqCst);
+            let has_others = seats.iter().map(Seat::read).any(|seat| seat.pid != 0 && !has_ended(seat.pid));
+            if has_others || epoch.load(SeqCst) == before {
+                return has_others;
+            }
+        }
     }
 
     /// Notes that all of this process's waits have failed, and whether it has `worked` since they last did.
@@ -102,14 +113,14 @@ impl Member {
         if worked {
             announce();
         }
-        let epoch = roster.epoch.load(Relaxed);
+        let epoch = roster.epoch.load(SeqCst);
         self.is_stale = core::mem::replace(&mut self.tried_in, epoch) != epoch;
         if self.is_stale {
             return View::default();
         }
         let own = Seat { pid: own_pid(), idle_in: epoch, is_ready };
         let (mut view, mut chosen) = (View { all_idle: true, ..View::default() }, None);
-        for cell in roster.seats.iter().filter(|cell| cell.load(Relaxed) != 0) {
+        for cell in roster.seats.iter().filter(|cell| cell.load(SeqCst) != 0) {
             let mut seat = Seat::read(cell);
             if seat.pid == own.pid {
                 seat = own;
@@ -125,6 +136,7 @@ impl Member {
             view.has_others |= seat.pid != own.pid;
             chosen = chosen.or(seat.is_ready.then_some(seat.pid));
         }
+        view.all_idle &= roster.epoch.load(SeqCst) == epoch;
         view.another_is_chosen = chosen.is_some_and(|pid| pid != own.pid);
         view
     }
