@@ -108,7 +108,7 @@ fn cached_paths(cache: &[u8], name: &OsStr) -> impl Iterator<Item = PathBuf> {
     const MAGIC: &[u8] = b"glibc-ld.so.cache1.1";
     let word = |bytes: &[u8], at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize);
     let count = cache.strip_prefix(MAGIC).and_then(|rest| word(rest, 0)).unwrap_or(0);
-    cache.get(48..).unwrap_or_default().chunks_exact(24).take(count).filter_map(move |entry| {
+    cache.get(48..).unwrap_or_default().as_chunks::<24>().0.iter().take(count).filter_map(move |entry| {
         let string = |field| c_string(cache, word(entry, field)?);
         // An entry with hardware capabilities is a variant for some processors only.
         let is_general = entry[16..] == [0; 8];

@@ -48,8 +48,8 @@ impl Idleness {
     pub fn follow(&mut self, pidfd: BorrowedFd) -> io::Result<()> {
         self.let_go();
         self.tree = self.tree.wrapping_add(1);
-        self.tally.set(0, [self.tree, 1], 0).map_err(io::Error::other)?;
-        self.threads.insert(pidfd.as_raw_fd(), [self.tree, 0], 0).map_err(io::Error::other)?;
+        self.tally.set(0, &[self.tree, 1], 0).map_err(io::Error::other)?;
+        self.threads.insert(&pidfd.as_raw_fd(), &[self.tree, 0], 0).map_err(io::Error::other)?;
         let links =
             hooks(&mut self.programs).map(|(_, hook)| hook.attach().and_then(|id| hook.take_link(id)));
         self.links = links.collect::<Result<_, _>>().map_err(io::Error::other)?;

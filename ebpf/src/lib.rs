@@ -110,7 +110,7 @@ impl Observer {
 
     /// Follows the process behind `pidfd`, which has one thread, and all that it starts from now on.
     pub fn follow(&mut self, pidfd: BorrowedFd, tree: u32) -> std::io::Result<()> {
-        self.trees.insert(pidfd.as_raw_fd(), tree, 0).map_err(std::io::Error::other)
+        self.trees.insert(&pidfd.as_raw_fd(), &tree, 0).map_err(std::io::Error::other)
     }
 
     /// The oldest event that has not been taken. It makes no system call.

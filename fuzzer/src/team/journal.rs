@@ -72,7 +72,7 @@ impl FiledHits {
 }
 
 pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
-    Ok(postcard::to_extend(value, Vec::new())?)
+    Ok(postcard::to_vec(value)?)
 }
 
 fn decode<T: DeserializeOwned>(file: &File, place: &Range<u64>) -> Result<T> {

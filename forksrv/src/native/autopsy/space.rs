@@ -110,7 +110,7 @@ impl<'a> AddressSpace<'a> {
     /// The module that has code at `address`, and the offset there.
     pub fn locate(&self, address: u64) -> Option<(&Module<'a>, u32)> {
         let module = self.modules.iter().find(|module| module.addresses.contains(&address))?;
-        Some((module, (address - module.addresses.start).try_into().ok()?)).filter(|_| self.is_code(address))
+        self.is_code(address).then_some((module, (address - module.addresses.start).try_into().ok()?))
     }
 
     pub fn read<const N: usize>(&self, address: u64) -> Option<[u8; N]> {

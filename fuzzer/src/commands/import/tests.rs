@@ -242,7 +242,7 @@ fn missing_bytes_end_a_message_and_are_noted() {
 
 #[test]
 fn a_record_longer_than_the_first_buffer_is_read() {
-    let packets = [b'a', b'b']
+    let packets = (*b"ab")
         .map(|byte| Wire { next: [0; 2], is_v6: true, ports: [40_000, 53] }.datagram(0, &[byte; 65_500]));
     for round in 0..4 {
         let found = conversations(&capture(&mut Dice::new(round), &packets), None);
