@@ -51,7 +51,7 @@ pub fn needed_libraries(program: &Path) -> Result<Vec<PathBuf>, Error> {
     let loader_cache = fs::read("/etc/ld.so.cache").unwrap_or_default();
     let library_path = env::var_os("LD_LIBRARY_PATH").filter(|list| !list.is_empty());
     let real = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.into());
-    let program_folder = real(program).parent().map(Path::to_owned).unwrap_or_default();
+    let program_folder = real(program).parent().map_or_default(Path::to_owned);
     let from_environment = folders(library_path.as_deref(), &program_folder);
 
     let (mut names, mut files) = (HashSet::new(), HashSet::from([real(program)]));

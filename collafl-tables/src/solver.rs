@@ -118,7 +118,7 @@ fn fmul(prev: u64, cur: u64, x: u8, z: i32) -> u64 {
 /// Searches for an `x` and `z` that put all edges into `cur` on free slots, and takes those. The edges cannot
 /// collide with each other: their homes differ, and both operations are one-to-one.
 fn claim_fmul(prevs: &[u64], cur: u64, first_z: i32, taken: &mut [bool]) -> Option<Formula> {
-    let key_bits = (u64::BITS - cur.leading_zeros()).min(u64::BITS - 1);
+    let key_bits = cur.bit_width().min(u64::BITS - 1);
     let xs = (key_bits.saturating_sub(MAX_MIXED_BITS)..=key_bits).rev().map(|x| x as u8);
     let zs = (0..MAX_SHIFT).flat_map(|shift| [first_z - shift, first_z + shift + 1]);
     let (x, z) = xs.flat_map(|x| zs.clone().map(move |z| (x, z))).find(|&(x, z)| {

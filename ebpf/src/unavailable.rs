@@ -65,7 +65,7 @@ impl Unavailable {
             !line.is_empty()
                 && !["processed ", "verification time", "stack depth"].iter().any(|s| line.starts_with(s))
         });
-        let cause = root.map(|root| format!(" ({root})")).unwrap_or_default();
+        let cause = root.map_or_default(|root| format!(" ({root})"));
         Self::Rejected(format!("{}{cause}", reason.unwrap_or_default()))
     }
 }

@@ -1,5 +1,6 @@
 //! The observer in the running kernel, on shells that the tests start.
 
+use std::assert_matches;
 use std::io::Write;
 use std::os::fd::AsFd;
 use std::process::{Command, Stdio};
@@ -39,8 +40,7 @@ fn the_followed_tree_is_reported_and_nothing_else() {
     let Some(mut observer) = load(0..0) else { return };
     let (shell, events) = watch(&mut observer, "sh -c 'kill -SEGV $$'; exit 3");
     let seen: Vec<_> = events.iter().map(|event| (event.process == shell, event.kind)).collect();
-    assert!(
-        matches!(
+    assert_matches!(
             seen[..],
             [
                 (false, Kind::Fork),
@@ -49,9 +49,8 @@ fn the_followed_tree_is_reported_and_nothing_else() {
                 (false, Kind::Exit { status, last: true, .. }),
                 (true, Kind::Exit { status: 0x300, last: true, .. }),
             ] if libc::WTERMSIG(status) == libc::SIGSEGV
-        ),
-        "{seen:?}"
-    );
+        ,
+        "{seen:?}");
     assert!(events.iter().all(|event| event.tree == TREE && event.thread == event.process));
     let at_fault = events[2].registers;
     assert_eq!([at_fault.orig_rax, at_fault.rsi], [libc::SYS_kill as u64, libc::SIGSEGV as u64]);

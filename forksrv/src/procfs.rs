@@ -69,7 +69,7 @@ impl ProcessStatus {
     pub fn read(directory: impl AsRef<Path>) -> Self {
         // The process's name may be any bytes.
         let bytes = std::fs::read(directory.as_ref().join("status")).unwrap_or_default();
-        Self(String::from_utf8_lossy(&bytes).into_owned())
+        Self(String::from_utf8_lossy_owned(bytes))
     }
 
     /// The first word of a field's value, which leaves out a unit.

@@ -101,8 +101,7 @@ pub fn add_examples(command: Command) -> Command {
         return command;
     };
     let width = examples.iter().map(|(line, _)| line.len()).fold(0, usize::max);
-    let mut text =
-        command.get_after_help().map(|notes| format!("{notes}\n\n")).unwrap_or_default() + "Examples:";
+    let mut text = command.get_after_help().map_or_default(|notes| format!("{notes}\n\n")) + "Examples:";
     for (line, purpose) in *examples {
         text += &if purpose.is_empty() {
             format!("\n  {line}")
@@ -121,7 +120,7 @@ mod tests {
     fn every_command_has_examples_and_they_parse() {
         let root = grammar();
         for command in root.get_subcommands().chain([&root]) {
-            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let help = command.get_after_help().map_or_default(ToString::to_string);
             let examples: Vec<_> =
                 help.lines().map(str::trim).filter(|line| line.starts_with("ptfuzz ")).collect();
             assert!(!examples.is_empty(), "{} has none in help.rs", command.get_name());

@@ -2,6 +2,7 @@
 //!
 //! Each sample holds several cases; see `targets/cases.h`.
 
+use std::assert_matches;
 use std::process::Command;
 
 use forksrv::{Native, Outcome, Reset, SandboxKind, Tracer};
@@ -39,7 +40,7 @@ fn assert_every_case(subject: &Subject, mode: Mode) {
     let mut executor = subject.start(mode);
     let mut failures = Vec::new();
     for (native, name) in natives {
-        assert!(matches!(native.outcome, Outcome::Exited(0) | Outcome::Killed(_)), "{name}: {native:?}");
+        assert_matches!(native.outcome, Outcome::Exited(0) | Outcome::Killed(_), "{name}: {native:?}");
         let before = Run::of(&mut executor, name.as_bytes());
         let crash = Run::of(&mut executor, format!("{name}!").as_bytes());
         let after = Run::of(&mut executor, name.as_bytes());

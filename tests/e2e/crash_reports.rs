@@ -1,5 +1,6 @@
 //! What a campaign keeps of its crashes, and what it says about each.
 
+use std::assert_matches;
 use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
@@ -59,7 +60,7 @@ fn a_named_exit_status_is_saved_as_signal_zero() {
     let campaign = Campaign::new(&["a"]);
     let options = ["--crash-exit-code", "2", "-G", "2", "--until-crash", "-E", "100000", "-t", "5000"];
     campaign.finish(&options, &sample("endings"), &["@@"]);
-    assert!(matches!(&campaign.finds("crashes")[..], [input] if input.len() == 2));
+    assert_matches!(&campaign.finds("crashes")[..], [input] if input.len() == 2);
     assert!(reports(&campaign)[0]["input"].starts_with("id:000000,sig:00,"));
 }
 

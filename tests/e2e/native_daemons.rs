@@ -1,5 +1,6 @@
 //! Untouched daemons, talked to over real sockets.
 
+use std::assert_matches;
 use std::fs;
 use std::io::ErrorKind;
 use std::net::TcpListener;
@@ -143,7 +144,7 @@ fn a_daemon_without_the_socket_is_explained() {
 fn landlock_is_refused() {
     let target = server("tcp:7", "poll tcp:7");
     under(SandboxKind::Landlock, |_| {
-        assert!(matches!(Native::new(&target), Err(Error::ListenNeedsNamespaces(_))));
+        assert_matches!(Native::new(&target), Err(Error::ListenNeedsNamespaces(_)));
     });
 }
 

@@ -1,5 +1,6 @@
 //! What the eBPF observer adds, shown on a 32-bit helper, which gets no agent.
 
+use std::assert_matches;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -80,7 +81,7 @@ fn a_process_that_leaves_the_group_ends_with_the_run() {
     let Some((target, helper)) = spawner("daemon32") else { return };
     each_executor(&target, |mut executor, _| {
         let outcome = executor.run(b"wd", Duration::from_millis(200)).unwrap();
-        assert!(matches!(outcome, Exited(0) | TimedOut), "{outcome:?}");
+        assert_matches!(outcome, Exited(0) | TimedOut);
         assert!(!is_running(&helper));
     });
 }

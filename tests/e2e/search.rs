@@ -35,7 +35,7 @@ fn the_same_seed_gives_the_same_corpus_with_every_stage_at_work() {
         for stage in ["trim", "flip", "arith", "interest", "tokens", "havoc"] {
             assert!(runs(stage) > 0, "{stage}: {stats:#?}");
         }
-        let stages = stats.keys().filter_map(|key| key.strip_prefix("stage_")?.strip_suffix("_runs"));
+        let stages = stats.keys().filter_map(|key| key.strip_circumfix("stage_", "_runs"));
         assert_eq!(stages.map(runs).sum::<u64>(), campaign.count("execs_done"));
         campaign.finds("queue")
     };

@@ -1,5 +1,6 @@
 //! A target that attacks its surroundings or takes too much costs one run. See `targets/unruly.c`.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use forksrv::Outcome::{self, Crashed, Exited, Killed, TimedOut};
@@ -63,7 +64,7 @@ fn assert_leftovers_end(subject: &Subject, mode: Mode) {
     assert_costs_one_run(&mut executor, "leaving_children", Exited(0));
     assert_eq!(count(), at_rest);
     let outcome = executor.run(b"leaving_a_busy_child", BRIEFLY).unwrap();
-    assert!(matches!(outcome, Exited(0) | TimedOut), "{outcome:?}");
+    assert_matches!(outcome, Exited(0) | TimedOut);
     assert_eq!(count(), at_rest);
     assert_is_fit(&mut executor, "a busy child");
     drop(executor);

@@ -1,5 +1,6 @@
 //! Bad files give an error or partial tables.
 
+use std::assert_matches;
 use std::fs;
 
 use collafl_tables::{Cache, Error, Flaw, SlotMap};
@@ -24,7 +25,7 @@ fn each_kind_of_wrong_file_is_named() {
     assert_eq!(flaw(&with(16, 1)), Flaw::Object);
     assert_eq!(flaw(&with(18, 183)), Flaw::Foreign("AARCH64"));
     for len in [10, 100, 5000] {
-        assert!(matches!(flaw(&sound[..len]), Flaw::Damaged(_)), "{len}");
+        assert_matches!(flaw(&sound[..len]), Flaw::Damaged(_), "{len}");
     }
 }
 

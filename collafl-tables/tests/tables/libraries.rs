@@ -1,5 +1,6 @@
 //! The search for libraries, against the loader's own.
 
+use std::assert_matches;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -46,7 +47,7 @@ fn an_rpath_is_inherited_and_a_run_path_is_not() {
     let program = link("--enable-new-dtags");
     assert!(tool("ldd", &program).contains("libinner.so => not found"));
     let error = needed_libraries(&program).unwrap_err();
-    assert!(matches!(&error, Error::MissingLibrary { name, .. } if name == "libinner.so"), "{error}");
+    assert_matches!(&error, Error::MissingLibrary { name, .. } if name == "libinner.so");
 }
 
 #[test]

@@ -266,7 +266,7 @@ impl Coverage {
     }
 
     pub fn trace_stats(&self) -> TraceStats {
-        self.decoding.as_ref().map(|decoding| decoding.stats).unwrap_or_default()
+        self.decoding.as_ref().map_or_default(|decoding| decoding.stats)
     }
 
     pub fn last_trace(&mut self) -> Option<&[u8]> {

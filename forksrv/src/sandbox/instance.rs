@@ -124,7 +124,7 @@ impl Instance {
 
     /// The sockets that listen or, for datagrams, are bound, each as `--listen` would name it.
     pub fn sockets(&self) -> Vec<Listen> {
-        self.census().map(|census| census.socket_names()).unwrap_or_default()
+        self.census().map_or_default(|census| census.socket_names())
     }
 
     pub(crate) fn census(&self) -> std::io::Result<Census> {

@@ -82,7 +82,7 @@ impl Sandbox {
         // Now only the children hold their end, so their death is seen.
         drop((passed, theirs));
         let mut instance = Instance::attach(init, scratch, input, self.input_is_stdin(), launch.steady)?;
-        instance.client = courier.map(|courier| ClientSockets::receive(courier.as_fd())).unwrap_or_default();
+        instance.client = courier.map_or_default(|courier| ClientSockets::receive(courier.as_fd()));
         if self.kind == SandboxKind::None && self.target.activation.is_some() {
             instance.socket_file =
                 self.listen().and_then(Listen::file).map(|path| HostSocketFile(path.into()));

@@ -1,5 +1,6 @@
 //! Older kernels, whose Landlock covers less, imitated by asking this one for less.
 
+use std::assert_matches;
 use std::io::{self, Write};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -80,5 +81,5 @@ fn the_proc_of_an_outer_namespace_is_refused() {
         return assert_passes_in_namespace(&nested, "the_proc_of_an_outer_namespace");
     }
     let refusal = Sandbox::new(&Target { program: "true".into(), ..Target::default() });
-    assert!(matches!(refusal, Err(Error::ForeignProc)), "{refusal:?}");
+    assert_matches!(refusal, Err(Error::ForeignProc));
 }

@@ -1,5 +1,7 @@
 //! The self-check under emulated PT, sound and damaged.
 
+use std::assert_matches;
+
 use super::*;
 use crate::Reset;
 
@@ -60,11 +62,11 @@ fn a_ring_that_loses_bytes_silently_fails() {
 #[test]
 fn faulty_filters_and_holder_are_given_up_alone() {
     let checked = check_damaged(|setup, trace| trace.retain(|_| setup.no_filters));
-    assert!(matches!(checked.working, Some(Setup { no_filters: true, no_holder: false, .. })));
+    assert_matches!(checked.working, Some(Setup { no_filters: true, no_holder: false, .. }));
     assert!(checked.summary().contains("only without address filters"));
 
     let checked = check_damaged(|setup, trace| trace.retain(|_| setup.no_holder));
-    assert!(matches!(checked.working, Some(Setup { no_filters: false, no_holder: true, .. })));
+    assert_matches!(checked.working, Some(Setup { no_filters: false, no_holder: true, .. }));
 }
 
 #[test]

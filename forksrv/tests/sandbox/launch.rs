@@ -1,5 +1,6 @@
 //! What a target starts with, and what is left when it ends.
 
+use std::assert_matches;
 use std::fs;
 use std::io::{BufRead, BufReader, Read, pipe};
 use std::os::fd::AsFd;
@@ -117,7 +118,7 @@ fn a_fixed_input_path_never_touches_the_real_file() {
             assert_eq!(output(&sandbox, b"input"), "input");
         }
         let refusal = Sandbox::with_kind(&hidden, SandboxKind::None);
-        assert!(matches!(refusal, Err(Error::InputPathNeedsNamespaces(_))));
+        assert_matches!(refusal, Err(Error::InputPathNeedsNamespaces(_)));
     }
     assert_eq!((fs::read(real).unwrap(), absent.exists()), (b"real".to_vec(), false));
 }

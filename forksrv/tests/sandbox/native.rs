@@ -1,5 +1,6 @@
 //! What counts as a crash, and what a native run is told.
 
+use std::assert_matches;
 use std::io::ErrorKind;
 use std::time::Duration;
 
@@ -160,7 +161,7 @@ fn a_daemon_with_a_full_backlog_does_not_stall_the_client() {
     let daemon = Target { listen, ..target(compile(build.path(), "full", source, &[]), &[]) };
     let Some(sandbox) = sandbox(&daemon, SandboxKind::Namespaces) else { return };
     let error = Native::from(sandbox).run(b"", LIMIT, false).unwrap_err();
-    assert!(matches!(&error, Error::Setup { cause, .. } if cause.kind() == ErrorKind::WouldBlock), "{error}");
+    assert_matches!(&error, Error::Setup { cause, .. } if cause.kind() == ErrorKind::WouldBlock);
 }
 
 #[test]

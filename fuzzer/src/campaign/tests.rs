@@ -1,5 +1,6 @@
 //! Whole campaigns against fake targets. Their time is simulated, so every result is exact.
 
+use std::assert_matches;
 use std::fs;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -34,7 +35,7 @@ fn a_magic_prefix_is_found_from_any_random_seed() {
         let mut bench = Bench::new(&[b"aaa"], aborts_on_afl);
         let stats = bench.fuzz(500_000, |it| (it.random_seed, it.until_crash) = (random_seed, true)).unwrap();
         assert!(stats.history.runs < 200_000, "{random_seed}: {}", stats.history.runs);
-        assert!(matches!(&bench.inputs("crashes")[..], [crash] if crash.starts_with(b"AFL")));
+        assert_matches!(&bench.inputs("crashes")[..], [crash] if crash.starts_with(b"AFL"));
     }
 }
 
@@ -168,7 +169,7 @@ fn a_false_crash_does_not_mask_a_real_one_on_the_same_path() {
     });
     bench.fuzz(50_000, |_| {}).unwrap();
     assert_eq!(bench.inputs("unconfirmed"), [b"zzz"]);
-    assert!(matches!(&bench.inputs("crashes")[..], [crash] if crash[0] < 16));
+    assert_matches!(&bench.inputs("crashes")[..], [crash] if crash[0] < 16);
 }
 
 #[test]
@@ -194,7 +195,7 @@ fn hangs_are_saved_and_do_not_take_over() {
         }
     });
     let stats = bench.fuzz(u64::MAX, |it| it.max_time = Some(Duration::from_secs(10))).unwrap();
-    assert!(matches!(&bench.inputs("hangs")[..], [hang] if hang[0] == 0xff));
+    assert_matches!(&bench.inputs("hangs")[..], [hang] if hang[0] == 0xff);
     assert!(RUN_TIME * stats.history.runs as u32 > bench.fake.clock / 3, "{}", stats.history.runs);
 }
 

@@ -48,7 +48,7 @@ fn describe(command: &Command, page: &mut Vec<u8>) -> io::Result<()> {
     verbatim("SYNOPSIS", usage.trim_start_matches("Usage:").lines().map(str::trim), page)?;
     man.render_description_section(page)?;
     man.render_options_section(page)?;
-    verbatim("NOTES", command.get_after_help().map(ToString::to_string).unwrap_or_default().lines(), page)
+    verbatim("NOTES", command.get_after_help().map_or_default(ToString::to_string).lines(), page)
 }
 
 /// A section that keeps its lines, which the crate would run together.

@@ -189,7 +189,7 @@ fn report(executor: &Executor, file: Option<&Path>, outcome: Outcome) -> io::Res
         Outcome::Killed(signal) => format!("was killed by {}", text::signal(signal)),
         Outcome::TimedOut => "timed out".to_owned(),
     };
-    let file = file.map(|file| format!("{}: ", text::path(file))).unwrap_or_default();
+    let file = file.map_or_default(|file| format!("{}: ", text::path(file)));
     writeln!(io::stderr(), "ptfuzz: {file}the target {ending}")
 }
 

@@ -59,7 +59,7 @@ pub struct Label<'a> {
 
 impl Label<'_> {
     pub(super) fn file_name(&self, id: u32, extension: Option<&OsStr>) -> String {
-        let signal = self.signal.map(|signal| format!("sig:{signal:02},")).unwrap_or_default();
+        let signal = self.signal.map_or_default(|signal| format!("sig:{signal:02},"));
         let when = format!("time:{},execs:{}", self.millis, self.runs);
         let coverage = if self.new_edge { NEW_EDGE } else { "" };
         let story = match self.origin {

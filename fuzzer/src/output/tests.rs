@@ -105,7 +105,7 @@ fn a_finding_outlives_a_full_disk() {
     assert!(folder.files(Shelf::Crashes).unwrap().is_empty());
 
     let message = error.to_string();
-    let copy = message.strip_prefix("a finding was saved as ").unwrap().strip_suffix(" instead").unwrap();
+    let copy = message.strip_circumfix("a finding was saved as ", " instead").unwrap();
     assert_eq!(fs::read(copy).unwrap(), b"rare");
     fs::remove_file(copy).unwrap();
 }

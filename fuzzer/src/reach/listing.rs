@@ -54,7 +54,7 @@ impl Listing {
             last_where(end, &|it| is_call(it) || writes_result(it)).filter(|&at| is_call(&instructions[at].1))
         });
 
-        let mut branch = instructions.last().map(|last| last.1).unwrap_or_default();
+        let mut branch = instructions.last().map_or_default(|last| last.1);
         if graph.block(barrier.untaken[0]).start == graph.block(barrier.node).end {
             branch.negate_condition_code();
         }

@@ -195,7 +195,7 @@ fn symbol(condition: ConditionCode) -> &'static str {
 
 /// In hexadecimal, and also as the bytes in memory if those are text.
 fn number(value: u64) -> String {
-    let bytes = &value.to_le_bytes()[..8 - value.leading_zeros() as usize / 8];
+    let bytes = &value.to_le_bytes()[..value.bit_width().div_ceil(8) as usize];
     match value {
         0..10 => value.to_string(),
         _ if bytes.iter().all(u8::is_ascii_graphic) => format!("{value:#x} '{}'", bytes.escape_ascii()),

@@ -176,7 +176,7 @@ impl Description {
 }
 
 fn spell_source(Source { function, file, line }: &Source) -> String {
-    let function = function.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();
+    let function = function.as_ref().map_or_default(|name| format!(" in {name}"));
     match (file, line) {
         (Some(file), Some(line)) => format!("{function} ({file}:{line})"),
         _ => function,

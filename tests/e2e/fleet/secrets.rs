@@ -64,7 +64,7 @@ fn look_for_credentials(leak: &str) {
         isolated(&mut command).envs([("AWS_ACCESS_KEY_ID", "HUSHH-3"), ("AWS_SECRET_ACCESS_KEY", "HUSHH-4")]);
         command.envs([("AZURE_STORAGE_ACCOUNT_NAME", "me"), ("AZURE_STORAGE_ENDPOINT", &denying)]);
         let output = command.env("GOOGLE_API_KEY", SECRET).output().unwrap();
-        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        let said = String::from_utf8_lossy_owned([output.stdout, output.stderr].concat());
         assert!(said.contains(message) && said.contains("Quoted") && !said.contains(SECRET), "{said}");
         assert_eq!((campaign.finds("queue").len(), campaign.finds("crashes").len()), (1, 0), "{said}");
         for file in walkdir::WalkDir::new(campaign.out()).into_iter().flatten() {

@@ -84,7 +84,7 @@ impl AddressSpace<'_> {
     pub fn with<T>(pid: Pid, look: impl FnOnce(&AddressSpace) -> T) -> T {
         let mut regions = Region::all_of(pid);
         let stack = regions.iter().find(|region| region.name == Path::new("[stack]"));
-        let first_stack = stack.map(|stack| stack.range.clone()).unwrap_or_default();
+        let first_stack = stack.map_or_default(|stack| stack.range.clone());
         // A stack of the old, executable kind holds no code that a program means to return to.
         let code = regions.iter().filter(|region| region.is_executable && region.range != first_stack);
         let code = code.map(|region| region.range.clone()).collect();

@@ -1,5 +1,6 @@
 //! Discovery against fake `/proc` and `/sys` trees.
 
+use std::assert_matches;
 use std::{fs, io};
 
 use super::*;
@@ -115,7 +116,7 @@ fn refusal_is_traced_to_its_cause() {
     assert_eq!(missing(libc::EACCES, &[(PARANOID, "4"), (STATUS, "Seccomp:\t2")]), [Missing::Paranoid(4)]);
     assert_eq!(missing(libc::EPERM, &[(STATUS, "Seccomp:\t2")]), [Missing::Seccomp]);
     assert_eq!(missing(libc::ENOSYS, &[(PARANOID, "")]), [Missing::PerfEvents]);
-    assert!(matches!(missing(libc::EACCES, &[])[..], [Missing::Refused(_)]));
+    assert_matches!(missing(libc::EACCES, &[])[..], [Missing::Refused(_)]);
 }
 
 #[test]

@@ -106,7 +106,7 @@ impl fmt::Display for Report {
         writeln!(out)?;
         for instance @ Instance { name, .. } in &self.instances {
             if let (Some(fuzzer), Some(target)) = (&instance.fuzzer, &instance.target) {
-                let tracer = instance.tracer.as_ref().map(|it| format!(", tracer {it}")).unwrap_or_default();
+                let tracer = instance.tracer.as_ref().map_or_default(|it| format!(", tracer {it}"));
                 writeln!(out, "{name}: {fuzzer} on {target}{tracer}")?;
             }
             instance.advice.iter().try_for_each(|advice| writeln!(out, "  advice: {advice}"))?;
