@@ -49,8 +49,7 @@ fn the_followed_tree_is_reported_and_nothing_else() {
                 (false, Kind::Exit { status, last: true, .. }),
                 (true, Kind::Exit { status: 0x300, last: true, .. }),
             ] if libc::WTERMSIG(status) == libc::SIGSEGV
-        ,
-        "{seen:?}");
+    );
     assert!(events.iter().all(|event| event.tree == TREE && event.thread == event.process));
     let at_fault = events[2].registers;
     assert_eq!([at_fault.orig_rax, at_fault.rsi], [libc::SYS_kill as u64, libc::SIGSEGV as u64]);
