@@ -162,6 +162,19 @@ run_cases:
     after_branch bsf-of-zero, "mov $0, %ebx", "bsf %rbx, %rax"
     after_branch all-dead, "", "xor %eax, %eax; mov $1, %ecx; cmp %rbx, %rdx"
 
+    /* Flags that the manuals call undefined, and that some processors keep. */
+    after_branch multiply, "", "mul %rbx"
+    after_branch signed-multiply, "", "imul %rbx, %rax"
+    after_branch divide, "mov $0, %edx; mov $7, %ebx", "div %rbx"
+    after_branch bit-test, "", "bt $3, %rbx"
+    after_branch bsr, "", "bsr %rbx, %rax"
+    after_branch shift-by-five, "", "shl $5, %rax"
+    after_branch rotate-by-five, "", "sahf; rol $5, %rax"
+    after_branch and, "", "and %rbx, %rax"
+    after_branch or, "", "or %rbx, %rax"
+    after_branch xor, "", "xor %rbx, %rax"
+    after_branch test, "", "test %rbx, %rax"
+
     /* RIP-relative operands. */
     single rip-imm8, "movb $0x7f, cell(%rip); cmpb $0x7f, cell(%rip); movzbl cell(%rip), %eax"
     single rip-imm16, "movw $0x1234, cell(%rip); movzwl cell(%rip), %eax"

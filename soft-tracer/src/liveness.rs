@@ -113,8 +113,7 @@ impl Liveness {
     /// What an instruction reads, and what it is sure to overwrite in full.
     fn effects(&mut self, instruction: &Instruction) -> (u32, u32) {
         let mut read = instruction.rflags_read() << FLAGS_SHIFT;
-        let mut written =
-            if may_keep_flags(instruction) { 0 } else { instruction.rflags_modified() << FLAGS_SHIFT };
+        let mut written = overwritten_flags(instruction) << FLAGS_SHIFT;
         // These leave their destination as it was when the source is zero, or there is no shadow stack.
         let may_keep_register = matches!(
             instruction.mnemonic(),
@@ -136,13 +135,44 @@ fn bit(register: Register) -> u32 {
     if register.is_gpr() { 1 << register.full_register().number() } else { 0 }
 }
 
-/// A shift by a count of zero and a repetition of zero turns change no flag.
-fn may_keep_flags(instruction: &Instruction) -> bool {
-    use Mnemonic::{Rcl, Rcr, Rol, Ror, Sal, Sar, Shl, Shld, Shr, Shrd};
+/// The flags that an instruction replaces on every processor. Some keep those that the manuals call undefined.
+fn overwritten_flags(instruction: &Instruction) -> u32 {
+    use Mnemonic::{And, Or, Rcl, Rcr, Rol, Ror, Sal, Sar, Shl, Shld, Shr, Shrd, Test, Xor};
     match instruction.mnemonic() {
-        Rcl | Rcr | Rol | Ror | Sal | Sar | Shl | Shld | Shr | Shrd => {
-            instruction.op_register(instruction.op_count() - 1) == Register::CL
+        // A shift by a count of zero and a repetition of zero turns change no flag.
+        Rcl | Rcr | Rol | Ror | Sal | Sar | Shl | Shld | Shr | Shrd
+            if instruction.op_register(instruction.op_count() - 1) == Register::CL =>
+        {
+            0
         }
-        _ => instruction.is_string_instruction(),
+        _ if instruction.is_string_instruction() => 0,
+        // These leave only AF undefined, which no branch can test, and are too common to pay for it.
+        And | Or | Xor | Test => instruction.rflags_modified(),
+        _ => instruction.rflags_modified() & !instruction.rflags_undefined(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use iced_x86::{Decoder, DecoderOptions};
+
+    use super::*;
+
+    /// Native runs show this only on a processor that does keep the flags.
+    #[test]
+    fn undefined_flags_do_not_count_as_overwritten() {
+        const ALL: u32 = FLAGS >> FLAGS_SHIFT;
+        for (name, bytes, expected) in [
+            ("cmp eax, ebx", &[0x39, 0xd8][..], ALL),
+            ("test eax, ebx", &[0x85, 0xd8], ALL),
+            ("bsf eax, ebx", &[0x0f, 0xbc, 0xc3], RflagsBits::ZF),
+            ("mul ebx", &[0xf7, 0xe3], RflagsBits::CF | RflagsBits::OF),
+            ("div ebx", &[0xf7, 0xf3], 0),
+            ("rol eax, 5", &[0xc1, 0xc0, 5], RflagsBits::CF),
+            ("shl eax, cl", &[0xd3, 0xe0], 0),
+        ] {
+            let instruction = Decoder::new(64, bytes, DecoderOptions::NONE).decode();
+            assert_eq!(overwritten_flags(&instruction), expected, "{name}");
+        }
     }
 }
