@@ -41,14 +41,14 @@ fn the_followed_tree_is_reported_and_nothing_else() {
     let (shell, events) = watch(&mut observer, "sh -c 'kill -SEGV $$'; exit 3");
     let seen: Vec<_> = events.iter().map(|event| (event.process == shell, event.kind)).collect();
     assert_matches!(
-            seen[..],
-            [
-                (false, Kind::Fork),
-                (false, Kind::Exec),
-                (false, Kind::Fault { signal: libc::SIGSEGV, address: 0, caught: false }),
-                (false, Kind::Exit { status, last: true, .. }),
-                (true, Kind::Exit { status: 0x300, last: true, .. }),
-            ] if libc::WTERMSIG(status) == libc::SIGSEGV
+        seen[..],
+        [
+            (false, Kind::Fork),
+            (false, Kind::Exec),
+            (false, Kind::Fault { signal: libc::SIGSEGV, address: 0, caught: false }),
+            (false, Kind::Exit { status, last: true, .. }),
+            (true, Kind::Exit { status: 0x300, last: true, .. }),
+        ] if libc::WTERMSIG(status) == libc::SIGSEGV
     );
     assert!(events.iter().all(|event| event.tree == TREE && event.thread == event.process));
     let at_fault = events[2].registers;
